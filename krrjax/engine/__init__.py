@@ -1,0 +1,1 @@
+"""Arrays to arrays: distances, kernels, solvers and cross-validation. No chemistry."""

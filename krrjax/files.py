@@ -1,0 +1,44 @@
+"""Where cached files live, and how output files are replaced safely."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+
+
+def cache_folder() -> Path:
+    """`KRRJAX_CACHE` if set, else the user's cache folder. It may not exist yet."""
+    import pooch
+
+    return Path(os.environ.get("KRRJAX_CACHE") or pooch.os_cache("krrjax"))
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block ends without an error.
+
+    The scratch file keeps the suffix, for writers that pick a format from it.
+    """
+    if Path(path).exists() and not Path(path).is_file():
+        # A pipe or a device such as /dev/null is written to, never replaced.
+        yield Path(path)
+        return
+    target = Path(path).resolve()
+    scratch = target.with_name(f".{secrets.token_hex(4)}-{target.name}")
+    try:
+        scratch.touch(exist_ok=False)
+        if target.exists():
+            scratch.chmod(target.stat().st_mode)
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        if error.filename in (None, str(scratch)):
+            error.filename = str(path)
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)

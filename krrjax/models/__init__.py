@@ -1,0 +1,1 @@
+"""scikit-learn estimators, their error bars and the model file."""

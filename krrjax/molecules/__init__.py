@@ -1,0 +1,1 @@
+"""The `Molecules` container, readers, SMILES embedding and data sets."""
