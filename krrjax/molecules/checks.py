@@ -1,5 +1,6 @@
 """What makes a molecule unusable, found for a whole set at once."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,21 @@ def raise_first(molecules: Molecules, faults: Faults) -> None:
         first = min(faults)
         others = f" ({len(faults):,} molecules have a fault.)" if len(faults) > 1 else ""
         raise ValueError(f"{molecules.describe(first)}: {faults[first]}.{others}")
+
+
+def emptied(molecules: Molecules, faults: Faults) -> Molecules:
+    """The same set, in which each faulty molecule keeps its place and has no atoms."""
+    if not faults:
+        return molecules
+    sound = np.ones(len(molecules), bool)
+    sound[list(faults)] = False
+    atoms = np.repeat(sound, molecules.sizes)
+    return replace(
+        molecules,
+        numbers=molecules.numbers[atoms],
+        positions=molecules.positions[atoms],
+        sizes=molecules.sizes * sound,
+    )
 
 
 def geometry_faults(molecules: Molecules) -> Faults:

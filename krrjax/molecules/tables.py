@@ -26,6 +26,7 @@ from krrjax.molecules.formats.values import (
 )
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".smi", ".smiles", ".txt")
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
 
 _SAMPLE_LINES = 100
 _SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -118,7 +119,7 @@ def read_table(path: PathLike) -> Table:
 
 def table_batches(source: Source, batch_size: int | None) -> Iterator[Table]:
     """The table in `source`, `batch_size` rows at a time (None for all at once)."""
-    if source.suffix in (".xlsx", ".xls", ".ods"):
+    if source.suffix in WORKBOOK_SUFFIXES:
         raise ValueError(f'{source.name} is a workbook. Save the sheet as "CSV UTF-8".')
     with source.text() as stream:
         sample = list(islice(stream, _SAMPLE_LINES))

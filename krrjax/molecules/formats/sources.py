@@ -91,6 +91,13 @@ class Source:
         self.path = path.with_suffix("") if self._unpack else path
         self.suffix = self.path.suffix.lower()
 
+    @classmethod
+    def of_file(cls, path: Path, name: str, inner: PurePath | None = None) -> "Source":
+        """A file on disk, which lies at `inner` in the folder that is being read."""
+        # A broken link in a folder matters only if it is opened.
+        allowance = _Allowance(name, (path.stat() if path.exists() else path.lstat()).st_size)
+        return cls(name, inner or PurePath(path.name), partial(path.open, "rb"), allowance)
+
     @contextmanager
     def binary(self, by_line: bool = False) -> Iterator[io.BufferedReader]:
         """The unpacked bytes."""
@@ -119,12 +126,12 @@ def is_collection(path: PathLike) -> bool:
 def sources(path: PathLike) -> Iterator[Source]:
     """The file, or the visible files of a folder (in natural order) or an archive (as stored)."""
     path = Path(path)
-    allowance = _Allowance(str(path), path.stat().st_size)
     if path.is_dir():
         yield from _folder(path)
     elif not is_collection(path):
-        yield Source(str(path), PurePath(path.name), partial(path.open, "rb"), allowance)
+        yield Source.of_file(path, str(path))
     else:
+        allowance = _Allowance(str(path), path.stat().st_size)
         members = _zip_members if path.suffix.lower() == ".zip" else _tar_members
         with _naming_damage(str(path)):
             for name, opener in members(path, allowance):
@@ -141,11 +148,7 @@ def _folder(root: Path) -> Iterator[Source]:
         inside = PurePath(folder).relative_to(root)
         for name in sorted(files, key=_natural):
             if _visible(inner := inside / name):
-                path = root / inner
-                # lstat, so that a broken link matters only if it is opened.
-                size = (path.stat() if path.exists() else path.lstat()).st_size
-                allowance = _Allowance(str(path), size)
-                yield Source(str(path), inner, partial(path.open, "rb"), allowance)
+                yield Source.of_file(root / inner, str(root / inner), inner)
 
 
 def _zip_members(path: Path, allowance: _Allowance) -> Iterator[tuple[str, Callable[[], Any]]]:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 
 # In order of preference, spelled as `folded` gives them.
 NAME_KEYS = ("name", "mol_id", "molecule", "molecule_name", "mol_name", "compound", "refcode_csd")
@@ -18,6 +19,7 @@ _DECIMAL_COMMA = re.compile(r"[-+−–]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+−–]?[1-9]\d{0,2},\d{3}")
 
 
+@lru_cache(maxsize=4096)
 def folded(heading: str) -> str:
     """A heading without its letter case, and with "_" for spaces and hyphens."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", heading).strip().casefold())
@@ -51,8 +53,8 @@ def parse_float(text: str) -> float:
     return float(text.replace("*^", "e").translate(_SPELLINGS))
 
 
-def parse_numbers(texts: Sequence[str], comma_is_decimal: bool) -> tuple[list[float], list[int]]:
-    """The values of a column (NaN where missing), and the positions of cells that are no number.
+def with_points(texts: Sequence[str], comma_is_decimal: bool) -> Sequence[str]:
+    """A column with its decimal commas as points.
 
     "1,234" has two readings. It counts as a decimal only if `comma_is_decimal` or another cell
     such as "1,5" settles it, and no cell has a decimal point.
@@ -60,9 +62,16 @@ def parse_numbers(texts: Sequence[str], comma_is_decimal: bool) -> tuple[list[fl
     commas = [text for text in texts if "," in text and _DECIMAL_COMMA.fullmatch(text)]
     settled = comma_is_decimal or not all(_THOUSANDS.fullmatch(text) for text in commas)
     if commas and settled and not any(re.fullmatch(r"\W?\d*\.\d+", text) for text in texts):
-        texts = [text.replace(",", ".") for text in texts]
+        return [
+            text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text for text in texts
+        ]
+    return texts
+
+
+def parse_numbers(texts: Sequence[str], comma_is_decimal: bool) -> tuple[list[float], list[int]]:
+    """The values of a column (NaN where missing), and the positions of cells that are no number."""
     values, wrong = [], []
-    for index, text in enumerate(texts):
+    for index, text in enumerate(with_points(texts, comma_is_decimal)):
         try:
             values.append(parse_float(text) if "_" in text else float(text))
         except ValueError:

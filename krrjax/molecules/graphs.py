@@ -1,0 +1,86 @@
+"""One canonical RDKit molecule, with hydrogens, from a SMILES or from coordinates."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from krrjax.molecules.bonds import perceived_smiles
+
+MAX_EMBEDDED_ATOMS = 300
+
+_MAX_SMILES_LENGTH = 20 * MAX_EMBEDDED_ATOMS
+
+
+def graph_of_smiles(smiles: str) -> Any:
+    """The molecule of a SMILES, or a `ValueError` that says why it is not one molecule."""
+    from rdkit import Chem
+
+    text = smiles.strip()
+    shown = f"the SMILES {text[:60]!r}"
+    if not text:
+        raise ValueError("it has no SMILES")
+    if len(text) > _MAX_SMILES_LENGTH:
+        raise ValueError(f"its SMILES is longer than {_MAX_SMILES_LENGTH:,} characters")
+    # RDKit would read up to such a character, and take the rest for a name.
+    if stray := next((mark for mark in text if not "!" <= mark <= "~"), None):
+        raise ValueError(f"{shown} contains {'a space' if stray.isspace() else repr(stray)}")
+    mol = Chem.MolFromSmiles(text, sanitize=False)
+    if mol is None:
+        raise ValueError(f"{shown} cannot be parsed; check its symbols, rings and brackets")
+    _check_size(mol.GetNumAtoms())
+    if (parts := len(Chem.GetMolFrags(mol))) > 1:
+        raise ValueError(f"{shown} has {parts} separate fragments; give one molecule, not a salt")
+    if (clean := Chem.MolFromSmiles(text)) is None:
+        problems = [problem.Message() for problem in Chem.DetectChemistryProblems(mol)]
+        detail = " ".join(" ".join(problems[:1]).split())
+        raise ValueError(f"{shown} is not a valid molecule ({detail})")
+    return _canonical(clean)
+
+
+def graph_of_geometry(
+    numbers: np.ndarray, positions: np.ndarray, charge: float, smiles: str
+) -> Any:
+    """The molecule of `smiles` if it has these atoms and this charge (NaN for any), else the one
+    whose bonds the positions (Å) show."""
+    from rdkit import Chem
+
+    _check_size(len(numbers))
+    with contextlib.suppress(ValueError):
+        mol = graph_of_smiles(smiles)
+        same_atoms = sorted(atom.GetAtomicNum() for atom in mol.GetAtoms()) == sorted(numbers)
+        if same_atoms and (np.isnan(charge) or charge == Chem.GetFormalCharge(mol)):
+            return mol
+    return graph_of_smiles(perceived_smiles(numbers, positions, int(np.nan_to_num(charge))))
+
+
+def _check_size(atoms: int) -> None:
+    if not 0 < atoms <= MAX_EMBEDDED_ATOMS:
+        raise ValueError(f"it has {atoms:,} atoms, and embedding takes 1 to {MAX_EMBEDDED_ATOMS}")
+
+
+def _canonical(mol: Any) -> Any:
+    """Rebuilt from its canonical SMILES, without what cannot change an orbital energy."""
+    from rdkit import Chem
+
+    for index in range(mol.GetNumAtoms()):
+        atom = mol.GetAtomWithIdx(index)
+        if not atom.GetAtomicNum():
+            raise ValueError("its SMILES has a wildcard atom (*)")
+        atom.SetAtomMapNum(0)
+        atom.SetIsotope(0)
+        # Coordinates fix the side of an amine's lone pair and of an imine's hydrogen. A SMILES
+        # seldom does, and both flip, so neither counts as stereochemistry.
+        if atom.GetAtomicNum() == 7 and atom.GetTotalDegree() == 3:
+            atom.SetChiralTag(Chem.ChiralType.CHI_UNSPECIFIED)
+    removal = Chem.RemoveHsParameters()
+    removal.removeDefiningBondStereo = True
+    mol = Chem.RemoveHs(mol, removal)
+    # The first pass drops the marks of centres that the changes above made symmetric.
+    for _ in range(2):
+        mol = Chem.MolFromSmiles(Chem.MolToSmiles(mol))
+        if mol is None:
+            raise ValueError("RDKit cannot read back its own SMILES for it")
+    mol = Chem.AddHs(mol)
+    _check_size(mol.GetNumAtoms())
+    return mol
