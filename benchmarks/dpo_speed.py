@@ -20,7 +20,7 @@ from sklearn.linear_model import LinearRegression
 
 import dpo
 from dpo.datasets import polyaromatics, stratified_split
-from dpo.descriptor import SYMBOLS
+from dpo.descriptor import DECAYS, SYMBOLS
 from dpo.fitting import Fitter, Optimiser
 
 CHUNK = 100
@@ -78,7 +78,7 @@ def fit_speed() -> Iterator[str]:
     jobs: dict[str, Callable[[], Any]] = {
         "Sympy, rate 0.5": partial(sympy_fit, expressions, gap, 0.5),
         "gradient descent, rate 0.5": lambda: Fitter(polynomials, gap, descent).fit(),
-        "L-BFGS": lambda: Fitter(polynomials, gap, Optimiser()).fit(),
+        "L-BFGS": lambda: Fitter(polynomials, gap, Optimiser(), DECAYS).fit(),
     }
     first = {name: timed(job) for name, job in jobs.items()}
     (theirs, steps), ours = first["Sympy, rate 0.5"][1], first["gradient descent, rate 0.5"][1]

@@ -13,7 +13,7 @@ from scipy.optimize import least_squares
 
 import dpo
 from dpo.datasets import ZERO_SYMBOLS, Polyaromatics, polyaromatics, stratified_split
-from dpo.descriptor import SYMBOLS
+from dpo.descriptor import DECAYS, SYMBOLS
 from dpo.fitting import Fit, Fitter, Optimiser
 from krrjax.studies.plots import COLOURS, panels, parity_plot, save_figure
 
@@ -51,7 +51,7 @@ class Study:
             self.fits[name] = {n: fits[i * REPEATS :][:REPEATS] for i, n in enumerate(SIZES)}
 
     def fitter(self, name: str, optimiser: Optimiser) -> Fitter:
-        return Fitter(self.polynomials[name], self.energies, optimiser)
+        return Fitter(self.polynomials[name], self.energies, optimiser, DECAYS)
 
     def descents(self, name: str, rate: float) -> list[Fit]:
         """The paper's gradient descent on each of the full-size splits."""
@@ -123,11 +123,17 @@ def report(study: Study, descents: dict[str, dict[float, list[Fit]]]) -> str:
             ([name, *map(convergence, descents[name].values())] for name in DESCRIPTORS),
         ),
         "Test RMSD (eV) by training size, and L-BFGS fits that converge": markdown(
-            ["Descriptor", "Size", *PROPERTIES, "Converged, median steps"],
+            ["Descriptor", "Size", *PROPERTIES, "Converged, median steps", "A decay held at 0"],
             (
-                [name, size, *spreads(study.rmsd(name, size)), convergence(study.fits[name][size])]
+                [
+                    name,
+                    size,
+                    *spreads(study.rmsd(name, size)),
+                    convergence(fits),
+                    sum(bool(fit.held) for fit in fits),
+                ]
                 for name in DESCRIPTORS
-                for size in SIZES
+                for size, fits in study.fits[name].items()
             ),
         ),
     }
@@ -145,10 +151,10 @@ def plot_convergence(descents: dict[str, dict[float, list[Fit]]]) -> Figure:
         # The highest rates oscillate, and would hide the others if drawn last.
         for colour, rate in zip(COLOURS[::-1], RATES[::-1], strict=True):
             rmsd = np.sqrt(descents[name][rate][0].losses)
-            panel.plot(rmsd, color=colour, label=str(rate), linewidth=0.4 if rate > 1 else 1.6)
-        panel.set(title=f"{name.capitalize()}, first split", xlabel="Step", ylim=(0.08, 0.36))
+            panel.plot(rmsd, color=colour, label=str(rate), linewidth=0.7 if rate > 1 else 1.6)
+        panel.set(title=f"{name.capitalize()}, first split", xlabel="Step")
     axes[0].set_ylabel("Training RMSD of the gap (eV)")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right", title="Rate")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", title="Rate")
     return figure
 
 
@@ -204,7 +210,7 @@ def plot_parameters(study: Study) -> Figure:
             panel.plot(SIZES[-1] + 8, TABLE_1[name][column], "*", color=COLOURS[column], ms=9)
         panel.set(title=f"{name.capitalize()} (stars: the paper)", xlabel="Training molecules")
     axes[0].set_ylabel("Mean parameter")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
     return figure
 
 

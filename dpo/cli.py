@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -48,7 +49,7 @@ def predict(
     ] = None,
     polynomials: Polynomials = None,
 ) -> None:
-    """Predict with no training: one CSV row for each molecule, in order."""
+    """Predict with no training, one CSV row a molecule."""
     from dpo.descriptor import label
     from dpo.model import READY_FILE, Model
     from krrjax.molecules.tables import csv_writer
@@ -109,7 +110,7 @@ def fit(
     learning_rate: Annotated[float, typer.Option(help="The rate of gradient descent.")] = 0.5,
     max_steps: Annotated[int | None, typer.Option(help="Give up after this many steps.")] = None,
 ) -> None:
-    """Fit the parameters to the first target and a line to each, and save the model."""
+    """Fit a model to your own table, and save it."""
     import numpy as np
 
     from dpo.descriptor import label
@@ -124,8 +125,12 @@ def fit(
     fixed = dict(map(_assignment, fix or []))
     table = read_table(file)
     properties = np.column_stack([table.numbers(heading) for heading in target])
+    items = table.column(polynomials) if polynomials else table.smiles()
+    # With a misspelt symbol, the one that was meant would be fitted.
+    if absent := sorted(fixed.keys() - set(re.findall(r"\w+", " ".join(items)))):
+        raise ValueError(f"No polynomial holds {', '.join(absent)}. Check the spelling in --fix.")
     descriptions = {}
-    for row, item in enumerate(table.column(polynomials) if polynomials else table.smiles()):
+    for row, item in enumerate(items):
         try:
             descriptions[row] = description_of(item, descriptor, fixed)
         except DomainError as error:
@@ -161,7 +166,7 @@ def explain(
         Path, typer.Option("--output", "-o", help="The drawing: PNG, SVG or PDF.")
     ] = Path("dpo-explain.png"),
 ) -> None:
-    """Print a molecule's polynomial, and draw the term of each fused bond."""
+    """Print a molecule's polynomial, and draw its terms."""
     from dpo.descriptor import polynomial
     from dpo.rings import ring_tree
 

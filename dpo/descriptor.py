@@ -11,6 +11,7 @@ from dpo.rings import DomainError, Molecule, RingTree, ring_tree
 from dpo.segments import Placement, find_segments, thiophene_motifs, walk
 
 SYMBOLS = ("a", "b", "c", "d", "af", "df")
+DECAYS = ("d", "df")
 TRUNCATED_DEPTH = 2
 
 

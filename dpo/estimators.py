@@ -219,7 +219,7 @@ def _items(X: Any) -> list[Any]:
         return [X]
     if getattr(X, "ndim", 1) == 1:
         return list(X)
-    if np.shape(X)[1:] != (1,):  # type: ignore[arg-type]
+    if np.asarray(X).shape[1:] != (1,):
         raise ValueError("X must be one column of molecules or polynomials, not a wider table.")
     return list(np.asarray(X)[:, 0])
 

@@ -22,6 +22,10 @@ _DEFAULTS = {"lbfgs": (1e-7, 500), "gradient-descent": (1e-5, 150)}
 _RESTARTS = 8
 # The line absorbs any scale of x, so a search can slide off to infinity and look settled.
 _RUNAWAY = 100.0
+# Gradient descent has not converged while it could still gain this much in R².
+_UNCLAIMED_VARIANCE = 0.01
+# An F statistic that chance gives under once in a hundred times, for 10 or more degrees of freedom.
+_SIGNIFICANT_F = 10.1
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ class Fit(NamedTuple):
     """One fit, with its descriptor value for every molecule, in or out of its training set."""
 
     parameters: dict[str, float]
+    held: list[str]  # decays that the data did not determine, left at zero
     intercepts: np.ndarray  # (properties,)
     slopes: np.ndarray  # (properties,)
     values: np.ndarray  # (molecules,)
@@ -78,11 +83,16 @@ class Fitter:
     """Fits parameters to the first column of `properties`, and a line to every column.
 
     The polynomials become arrays once, padded to a few shapes so that fits share compiled code.
-    A training set is a boolean mask over the molecules.
+    A training set is a boolean mask over the molecules. `decays` names the symbols that should
+    damp a term, and so lie in [0, 1).
     """
 
     def __init__(
-        self, polynomials: Sequence[Polynomial], properties: np.ndarray, optimiser: Optimiser
+        self,
+        polynomials: Sequence[Polynomial],
+        properties: np.ndarray,
+        optimiser: Optimiser,
+        decays: Sequence[str] = (),
     ) -> None:
         monomials = sorted({term for polynomial in polynomials for term in polynomial.terms})
         self.symbols = sorted({symbol for monomial in monomials for symbol, _ in monomial})
@@ -103,41 +113,82 @@ class Fitter:
         self.properties = np.asarray(properties, dtype=float).reshape(len(polynomials), -1)
         self.problem = optimise.Problem(coefficients, exponents, self._pad(self.properties[:, 0]))
         self.optimiser = optimiser
+        self.decays = [index for index, symbol in enumerate(self.symbols) if symbol in decays]
 
     def fit(self, training: np.ndarray | None = None) -> Fit:
-        """Fit from zeros. If L-BFGS stalls or runs away there, seeded starts are tried as well."""
+        """Fit from zeros, to all molecules by default."""
         training = np.ones(len(self.properties), dtype=bool) if training is None else training
-        weights = self._pad(training / training.sum())
-        used = (weights @ np.abs(self.problem.coefficients)) @ self.problem.exponents > 0
-        run = self._run(weights, np.zeros(len(used)))
-        # Zeros are a saddle point for a term like p*q, or where they give every molecule one x.
-        sizes = np.abs(run.parameters[used])
-        sound = run.converged and np.all((sizes > 1e-9) & (sizes < _RUNAWAY))
-        if self.optimiser.name == "lbfgs" and not sound:
-            for start in np.random.default_rng(0).normal(0, 0.5, (_RESTARTS, len(used))):
-                other = self._run(weights, start * used)
-                margin = 1e-9 * np.var(self.properties[training, 0])
-                if other.losses[other.steps] < np.fmin(run.losses[run.steps], np.inf) - margin:
-                    run = other
-        return self._finish(run, training)
+        return self._review(self._run(self.problem, training), training)
 
     def fit_many(self, trainings: np.ndarray) -> list[Fit]:
-        """Fit every row of `trainings` from zeros, in one vmapped call."""
-        weights = np.stack([self._pad(training / training.sum()) for training in trainings])
-        runs = self._run(weights, np.zeros(self.problem.exponents.shape[1]))
+        """The same as `fit` on every row of `trainings`, with the searches from zeros vmapped."""
+        runs = self._run(self.problem, trainings)
         return [
-            self._finish(optimise.Run(*run), training)
+            self._review(optimise.Run(*run), training)
             for *run, training in zip(*runs, trainings, strict=True)
         ]
 
-    def _run(self, weights: np.ndarray, start: np.ndarray) -> optimise.Run:
+    def _run(self, problem: optimise.Problem, training: np.ndarray, start: Any = 0) -> optimise.Run:
         tolerance, max_steps = self.optimiser.stopping_rule
-        loop = _loop(self.optimiser.name, int(max_steps), batched=weights.ndim == 2)
+        loop = _loop(self.optimiser.name, int(max_steps), batched=training.ndim == 2)
+        weights = self._pad(training / training.sum(axis=-1, keepdims=True))
+        start = start + np.zeros(problem.exponents.shape[1])
         rate = float(self.optimiser.learning_rate)
         with jax.enable_x64(True):
-            return jax.device_get(loop(self.problem, weights, start, float(tolerance), rate))
+            return jax.device_get(loop(problem, weights, start, float(tolerance), rate))
 
-    def _finish(self, run: optimise.Run, training: np.ndarray) -> Fit:
+    def _review(self, run: optimise.Run, training: np.ndarray) -> Fit:
+        """Mend the ways in which L-BFGS can mislead. Gradient descent is only judged."""
+        if self.optimiser.name != "lbfgs":
+            converged = run.converged and self._near_minimum(run, training)
+            return self._finish(run._replace(converged=converged), training, [])
+        run = self._restart_if_stalled(run, training)
+        held: list[int] = []
+        # A decay that a few molecules barely constrain can land at 2 or -5, and wreck the
+        # predictions for others. Outside [0, 1) it stays at zero unless the data insist.
+        while wild := [i for i in self.decays if not 0 <= run.parameters[i] < 1]:
+            without = ~self.problem.exponents[:, held + wild].any(axis=1)
+            problem = self.problem._replace(coefficients=self.problem.coefficients * without)
+            other = self._run(problem, training)
+            freedom = max(training.sum() - len(self.symbols) - 2, 1)
+            if not (other.loss - run.loss) * freedom < _SIGNIFICANT_F * len(wild) * run.loss:
+                break
+            run, held = other, held + wild
+        return self._finish(run, training, [self.symbols[index] for index in held])
+
+    def _restart_if_stalled(self, run: optimise.Run, training: np.ndarray) -> optimise.Run:
+        """Zeros are a saddle point for a term like p*q, or where they give all molecules one x."""
+        used = (
+            self._pad(training) @ np.abs(self.problem.coefficients)
+        ) @ self.problem.exponents > 0
+        sizes = np.abs(run.parameters[used])
+        if run.converged and np.all((sizes > 1e-9) & (sizes < _RUNAWAY)):
+            return run
+        margin = 1e-9 * np.var(self.properties[training, 0])
+        for start in np.random.default_rng(0).normal(0, 0.5, (_RESTARTS, len(used))):
+            other = self._run(self.problem, training, start * used)
+            if other.loss < np.fmin(run.loss, np.inf) - margin:
+                run = other
+        return run
+
+    def _near_minimum(self, run: optimise.Run, training: np.ndarray) -> bool:
+        """A tiny rate or a leap onto a plateau also meets the paper's stopping rule.
+
+        Near a true minimum, the derivatives of x explain little more than x alone does.
+        """
+        if run.loss > run.losses[0]:
+            return False
+        coefficients, exponents = self.problem.coefficients[: len(training)], self.problem.exponents
+        monomials = [(run.parameters**exponents).prod(axis=1)]
+        for index, unit in enumerate(np.eye(len(run.parameters))[: len(self.symbols)]):
+            lowered = (run.parameters ** np.maximum(exponents - unit, 0)).prod(axis=1)
+            monomials.append(exponents[:, index] * lowered)
+        y = self.properties[training, 0]
+        design = np.column_stack([np.ones(len(y)), coefficients[training] @ np.array(monomials).T])
+        reachable = np.mean((design @ np.linalg.lstsq(design, y)[0] - y) ** 2)
+        return bool(run.loss - reachable < _UNCLAIMED_VARIANCE * y.var())
+
+    def _finish(self, run: optimise.Run, training: np.ndarray, held: list[str]) -> Fit:
         # A run that diverged ends in inf or NaN, and is reported as not converged.
         with np.errstate(all="ignore"):
             monomials = (run.parameters**self.problem.exponents).prod(axis=1)
@@ -148,10 +199,13 @@ class Fitter:
             intercepts = y.mean(axis=0) - slopes * x.mean()
         parameters = dict(zip(self.symbols, run.parameters.tolist(), strict=False))
         converged = bool(run.converged) and not flat
-        return Fit(parameters, intercepts, slopes, values, converged, run.losses[: run.steps + 1])
+        losses = run.losses[: run.steps + 1]
+        return Fit(parameters, held, intercepts, slopes, values, converged, losses)
 
     def _pad(self, values: np.ndarray) -> np.ndarray:
-        return np.pad(values, (0, _padded(len(values), 256) - len(values)))
+        padded = np.zeros((*values.shape[:-1], _padded(values.shape[-1], 256)))
+        padded[..., : values.shape[-1]] = values
+        return padded
 
 
 @cache

@@ -33,7 +33,7 @@ class Model:
 
     Attributes:
         descriptor: "truncated", "full", or "custom" for polynomials that the user supplies.
-        parameters: The fitted symbols. A DPO symbol that training never met counts as 0.
+        parameters: The fitted symbols. A DPO symbol that training did not determine counts as 0.
         fixed: Symbols that the user held at a value.
         gaps: For each target, whether only a positive prediction makes sense.
         ranges: The least and greatest training value of each count, and of x.

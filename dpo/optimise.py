@@ -31,6 +31,11 @@ class Run(NamedTuple):
     converged: Any
     losses: Any
 
+    @property
+    def loss(self) -> Any:
+        """The latest loss."""
+        return self.losses[self.steps]
+
 
 def lbfgs(problem: Problem, weights: Any, start: Any, tolerance: Any, max_steps: int) -> Run:
     """L-BFGS, until the gradient of the unexplained share of variance is under `tolerance`.
@@ -97,11 +102,11 @@ def _iterate(
 ) -> Run:
     def unfinished(carry: tuple[Run, Any, Any]) -> Any:
         run = carry[0]
-        return ~run.converged & (run.steps < max_steps) & jnp.isfinite(run.losses[run.steps])
+        return ~run.converged & (run.steps < max_steps) & jnp.isfinite(run.loss)
 
     def advance(carry: tuple[Run, Any, Any]) -> tuple[Run, Any, Any]:
         run, gradient, state = carry
-        previous = run.losses[run.steps]
+        previous = run.loss
         updates, state = step(run.parameters, previous, gradient, state)
         parameters = optax.apply_updates(run.parameters, updates)
         value, gradient = jax.value_and_grad(loss)(parameters)

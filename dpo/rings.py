@@ -1,7 +1,8 @@
 """A molecule as a tree of fused rings, or the reason why it lies outside the model's domain."""
 
-from collections import Counter
+from collections import Counter, deque
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 MAX_SMILES_LENGTH = 10_000
@@ -23,6 +24,8 @@ _FAULTS = (
     ("[#6&!X3,#16&!X2,#16&!v2]", "has a {} atom that is not bonded as in benzene or thiophene"),
     ("*!-&!=&!:*", "has a bond that is not single, double or aromatic"),
 )
+# All of those in two searches, one over atoms and one over bonds.
+_ANY_FAULT = ("[!#6&!#16,!+0,#6&!v4,#6&!X3,#16&!v2,#16&!X2]", "*!@,!-&!=&!:*")
 
 
 class DomainError(ValueError):
@@ -46,12 +49,15 @@ def ring_tree(molecule: Molecule) -> RingTree:
     from rdkit import Chem
 
     molecule = _heavy_atom_graph(molecule)
-    if len(Chem.GetMolFrags(molecule)) > 1:
-        raise DomainError("has several fragments; give one molecule")
-    for smarts, reason in _FAULTS:
-        if match := molecule.GetSubstructMatch(_pattern(smarts)):
-            raise DomainError(reason.format(molecule.GetAtomWithIdx(match[0]).GetSymbol()))
     rings = list(molecule.GetRingInfo().AtomRings())
+    # Euler's formula clears most molecules faster than a search for fragments does.
+    whole = len(rings) == molecule.GetNumBonds() - molecule.GetNumAtoms() + 1
+    if not whole and len(Chem.GetMolFrags(molecule)) > 1:
+        raise DomainError("has several fragments; give one molecule")
+    if any(molecule.HasSubstructMatch(_pattern(smarts)) for smarts in _ANY_FAULT):
+        for smarts, reason in _FAULTS:
+            if match := molecule.GetSubstructMatch(_pattern(smarts)):
+                raise DomainError(reason.format(molecule.GetAtomWithIdx(match[0]).GetSymbol()))
     sulfurs = {atom for (atom,) in molecule.GetSubstructMatches(_pattern("[#16]"))}
     _check_rings(rings, sulfurs)
     return RingTree(molecule, rings, _orient(rings), sulfurs)
@@ -76,12 +82,19 @@ def _heavy_atom_graph(molecule: Molecule) -> Molecule:
         if molecule.GetNumHeavyAtoms() > MAX_HEAVY_ATOMS:
             raise DomainError(f"has more than the limit of {MAX_HEAVY_ATOMS} heavy atoms")
         try:
-            Chem.SanitizeMol(molecule)
+            # The checks read a Kekulé structure, so perceiving aromaticity would be wasted time.
+            Chem.SanitizeMol(
+                molecule,
+                Chem.SANITIZE_CLEANUP
+                | Chem.SANITIZE_PROPERTIES
+                | Chem.SANITIZE_SYMMRINGS
+                | Chem.SANITIZE_KEKULIZE,
+            )
         except Chem.MolSanitizeException as error:
             raise DomainError(f"is not a valid molecule ({' '.join(str(error).split())})") from None
         # A lone hydrogen or proton is a fragment, which must not vanish with the others.
-        lone = molecule.HasSubstructMatch(_pattern("[#1;!$(*-[!#1])]"))
-        if molecule.GetNumAtoms() > molecule.GetNumHeavyAtoms() and not lone:
+        hydrogens = molecule.GetNumAtoms() > molecule.GetNumHeavyAtoms()
+        if hydrogens and not molecule.HasSubstructMatch(_pattern("[#1;!$([+0D1]-[!#1])]")):
             molecule = Chem.RemoveAllHs(molecule)
     return molecule
 
@@ -119,7 +132,7 @@ def _check_rings(rings: list[tuple[int, ...]], sulfurs: set[int]) -> None:
             )
     if len(rings) < 2:
         raise DomainError("has fewer than two fused rings")
-    memberships = Counter(atom for ring in rings for atom in ring)
+    memberships = Counter(chain.from_iterable(rings))
     if max(memberships.values()) > 2:
         raise DomainError("is peri-fused, like pyrene; no atom may lie in three rings")
     # In a tree, every ring but the first shares exactly two atoms with the rings before it.
@@ -129,20 +142,20 @@ def _check_rings(rings: list[tuple[int, ...]], sulfurs: set[int]) -> None:
 
 def _orient(rings: list[tuple[int, ...]]) -> dict[Bond, tuple[int, int]]:
     """Reverse rings in place until they agree with the first, and index their bonds."""
-    sharing: dict[Bond, list[int]] = {}
-    for index, ring in enumerate(rings):
-        for first, second in bonds_of(ring):
-            sharing.setdefault((min(first, second), max(first, second)), []).append(index)
     owner: dict[Bond, tuple[int, int]] = {}
-    order = [0]
-    for index in order:
+    placed: set[int] = set()
+    waiting = deque(range(len(rings)))
+    while waiting:
+        index = waiting.popleft()
+        # Only a ring that touches those already placed can tell which way round to run.
+        if placed and placed.isdisjoint(rings[index]):
+            waiting.append(index)
+            continue
         bonds = bonds_of(rings[index])
         if not owner.keys().isdisjoint(bonds):
             rings[index] = rings[index][::-1]
             bonds = bonds_of(rings[index])
-        for place, (first, second) in enumerate(bonds):
-            owner[first, second] = (index, place)
-            if (second, first) not in owner:
-                both = sharing[min(first, second), max(first, second)]
-                order += [other for other in both if other != index]
+        for place, bond in enumerate(bonds):
+            owner[bond] = (index, place)
+        placed.update(rings[index])
     return owner

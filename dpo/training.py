@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dpo.algebra import Polynomial
-from dpo.descriptor import Description
+from dpo.descriptor import DECAYS, Description
 from dpo.fitting import Fit, Fitter, Optimiser
 from dpo.model import VALUE, Model
 
@@ -31,7 +31,7 @@ def train(
         raise ValueError(f"cv must be a count of 2 or more folds, or None, not {cv!r}.")
     polynomials = [description.polynomial for description in descriptions]
     _check_determined(polynomials, properties[:, 0], targets[0])
-    fitter = Fitter(polynomials, properties, optimiser)
+    fitter = Fitter(polynomials, properties, optimiser, () if descriptor == "custom" else DECAYS)
     fit = fitter.fit()
     if not np.isfinite(fit.predictions).all():
         raise ValueError(
@@ -41,7 +41,7 @@ def train(
     positive = bool((properties[:, 0] > 0).all())
     return Model(
         descriptor=descriptor,
-        parameters=fit.parameters,
+        parameters={name: value for name, value in fit.parameters.items() if name not in fit.held},
         fixed=fixed,
         targets=targets,
         units=units,
@@ -75,9 +75,9 @@ def failure_to_converge(model: Model) -> str | None:
     if model.training["converged"]:
         return None
     losses = model.training["losses"]
-    advice = "Allow more steps"
-    if model.training["settings"]["optimiser"] != "lbfgs":
-        advice += ", change the learning rate, or use the default optimiser"
+    advice = "Change the learning rate, allow more steps, or use the default optimiser"
+    if model.training["settings"]["optimiser"] == "lbfgs":
+        advice = "Allow more steps"
     return (
         f"The fit did not converge: after {len(losses) - 1} steps, the training RMSD is "
         f"{losses[-1] ** 0.5:.3g}. {advice}."
