@@ -88,6 +88,17 @@ class Study:
             excesses.append(fit.losses[-1] / min(np.mean(s.fun**2) for s in solutions) - 1)
         return max(excesses)
 
+    def small_set_errors(self, decays: Sequence[str], seeds: range) -> list[str]:
+        """Mean and worst gap RMSD from 26 molecules, with or without the safeguard on decays."""
+        fitter = Fitter(self.polynomials["truncated"], self.energies, Optimiser(), decays)
+        gap, rmsd = self.energies[:, 0], []
+        for seed in seeds:
+            train, test = stratified_split(gap, SIZES[-1], seed)
+            chosen = train[stratified_split(gap[train], 26, seed)[0]]
+            predicted = fitter.fit(np.isin(np.arange(len(gap)), chosen)).predictions[:, 0]
+            rmsd.append(np.sqrt(np.mean((predicted - gap)[test] ** 2)))
+        return [f"{np.mean(rmsd):.3f}", f"{max(rmsd):.3f}"]
+
 
 def markdown(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
@@ -134,6 +145,13 @@ def report(study: Study, descents: dict[str, dict[float, list[Fit]]]) -> str:
                 ]
                 for name in DESCRIPTORS
                 for size, fits in study.fits[name].items()
+            ),
+        ),
+        "Truncated gap RMSD (eV) from 26 molecules, by safeguard on decays": markdown(
+            ["Splits", "Mean with", "Worst with", "Mean without", "Worst without"],
+            (
+                [title, *study.small_set_errors(DECAYS, seeds), *study.small_set_errors((), seeds)]
+                for title, seeds in (("these 20", range(REPEATS)), ("400 more", range(1000, 1400)))
             ),
         ),
     }
