@@ -84,7 +84,9 @@ def geometry_faults(molecules: Molecules) -> Faults:
         x, y, z = molecules.positions[atoms].T
         with np.errstate(invalid="ignore", over="ignore"):
             squared = sum((axis[first] - axis[second]) ** 2 for axis in (x, y, z))
-        for pair, member in zip(*np.nonzero(squared < COINCIDENT_ANGSTROM**2), strict=True):
+        for pair, member in zip(
+            *np.nonzero(np.asarray(squared) < COINCIDENT_ANGSTROM**2), strict=True
+        ):
             faults.setdefault(
                 int(rows[member]),
                 f"atoms {first[pair] + 1} and {second[pair] + 1} coincide (under "

@@ -227,7 +227,9 @@ def _header_row(rows: list[Row]) -> int:
         # pandas leaves the heading of its index empty.
         full = filled[index] + (not cells[0]) >= usual
         if full and (not cells[0].startswith("#") or len(cells) > 1):
-            return index
+            # A row of group titles may stand above the headings.
+            named = [bool(first_key(row, NAME_KEYS)) for _, row in rows[index : index + 2]]
+            return index + (named == [False, True] and filled[index + 1] >= usual)
     return 0
 
 

@@ -24,6 +24,8 @@ SAVED = {
     "title": "Run 4, final,\n,,\n" + CLEAN,
     "comments": "# exported today\n# by hand\n" + CLEAN,
     "two headers": "Details,,Values\n" + CLEAN,
+    "two full headers": "Details,More,Values\n" + CLEAN,
+    "full-width digits": CLEAN.replace("-7.25", "－７．２５"),
     "empty rows": CLEAN.replace("water", "\n  \n,,\nwater") + ",,\n\n",
     "case and spaces": CLEAN.replace("name,smiles,homo", " Name , SMILES ,HOMO "),
     "trailing separator": CLEAN.replace("\n", ",\n"),

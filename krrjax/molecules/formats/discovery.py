@@ -78,7 +78,8 @@ def _named(source: Source, path: PurePath) -> Iterator[Record]:
     for index, record in enumerate(chain(head, found), 1):
         key = None if record.name else first_key(record.fields, NAME_KEYS)
         if key:
-            record.name = record.fields.pop(key)
+            # A key such as "molecule" stays a label too, since conformers may be grouped by it.
+            record.name = record.fields.pop(key) if key.lower() == "name" else record.fields[key]
         if len(head) == 1:
             record.name = record.name or file_name
             record.aliases = (file_name, path.as_posix(), path.stem, path.name, *record.aliases)

@@ -18,7 +18,7 @@ def read_smiles(source: Source) -> Iterator[Record]:
     units = None
     for table in table_batches(source, _ROWS_AT_ONCE):
         units = moleculenet_units(table) if units is None else units
-        rows = zip(table.smiles(), table.names(), _fields(table, table.name_column), strict=True)
+        rows = zip(table.smiles(), table.names(), _fields(table, table.find("name")), strict=True)
         for index, (smiles, name, fields) in enumerate(rows):
             where = table.where(index)
             yield Record(where, name, (smiles,), fields, units, from_smiles=True, embedded=True)

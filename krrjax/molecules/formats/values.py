@@ -8,10 +8,14 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 # In order of preference, spelled as `folded` gives them.
-NAME_KEYS = ("name", "mol_id", "molecule", "molecule_name", "mol_name", "compound", "refcode_csd")
-NAME_KEYS += ("refcode", "molecule_id", "compound_id", "id", "identifier", "file", "filename")
-SMILES_KEYS = ("smiles", "isomeric_smiles", "isomericsmiles", "canonical_smiles")
-SMILES_KEYS += ("canonicalsmiles", "smile", "smi")
+NAME_KEYS = (
+    *("name", "mol_id", "molecule", "molecule_name", "mol_name", "compound", "refcode_csd"),
+    *("refcode", "molecule_id", "compound_id", "id", "identifier", "file", "filename"),
+)
+SMILES_KEYS = (
+    *("smiles", "isomeric_smiles", "isomericsmiles", "canonical_smiles", "canonicalsmiles"),
+    *("smile", "smi"),
+)
 
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "none", "null", "-"})
 _SPELLINGS = str.maketrans({"−": "-", "–": "-", "d": "e", "D": "e", "_": "?"})
@@ -50,7 +54,7 @@ def look_up(wanted: str, headings: Sequence[str], owner: str, noun: str) -> str:
 
 def parse_float(text: str) -> float:
     """`float`, which also takes Fortran's 1D-6, Mathematica's 1*^-6 and the typographic minus."""
-    return float(text.replace("*^", "e").translate(_SPELLINGS))
+    return float(unicodedata.normalize("NFKC", text).replace("*^", "e").translate(_SPELLINGS))
 
 
 def with_points(texts: Sequence[str], comma_is_decimal: bool) -> Sequence[str]:

@@ -1,0 +1,73 @@
+"""Reading 130,000 XYZ frames against ASE, and the memory that reading in batches takes.
+
+Run `python -m benchmarks.reading`. The frames are the packaged QM9 sample, repeated.
+"""
+
+import argparse
+import time
+import tracemalloc
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import ase.io
+import numpy as np
+
+from krrjax.molecules.datasets import qm9_sample
+from krrjax.molecules.reading import read, read_batches
+from krrjax.molecules.writing import xyz_writer
+
+
+def write_frames(path: Path, frames: int) -> None:
+    """Frames with three labels each. Units and SMILES are left out, as ASE is slow on them."""
+    sample = qm9_sample()
+    sample.units.clear()
+    sample.smiles[:] = ""
+    del sample.properties["index"]
+    with xyz_writer(path) as write:
+        for start in range(0, frames, len(sample)):
+            write(sample[: frames - start])
+
+
+def compare(path: Path, repeats: int) -> None:
+    """The readers take turns, and each keeps its best time.
+
+    ASE gets its extxyz reader: the plain one drops labels and takes quadratic time.
+    """
+    ours, theirs = [], []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        molecules = read(path)
+        ours.append(time.perf_counter() - start)
+        start = time.perf_counter()
+        positions = [atoms.positions for atoms in ase.io.iread(path, format="extxyz")]
+        theirs.append(time.perf_counter() - start)
+        np.testing.assert_array_equal(molecules.positions, np.concatenate(positions))
+    print(f"krrjax, with its checks: {len(molecules):,} frames in {min(ours):.1f} s")
+    print(f"ASE: {min(theirs):.1f} s, {min(theirs) / min(ours):.2f} × krrjax")
+
+
+def batch_memory(path: Path) -> None:
+    tracemalloc.start()
+    frames = sum(len(molecules) for molecules, _ in read_batches(path))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(f"read_batches: {frames:,} frames, at most {peak / 2**20:.0f} MiB allocated")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frames", type=int, default=130_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--memory", action="store_true", help="trace memory instead of time")
+    options = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "frames.xyz"
+        write_frames(path, options.frames)
+        if options.memory:
+            batch_memory(path)
+        else:
+            compare(path, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
