@@ -10,10 +10,9 @@ PathLike = str | os.PathLike[str]
 
 
 def cache_folder() -> Path:
-    """`KRRJAX_CACHE` if set, else the user's cache folder. It may not exist yet."""
-    import pooch
-
-    return Path(os.environ.get("KRRJAX_CACHE") or pooch.os_cache("krrjax"))
+    """`KRRJAX_CACHE` if set, else ~/.cache/krrjax. It may not exist yet."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("KRRJAX_CACHE") or home / "krrjax")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The model file: a JSON header and plain arrays in one checksummed NumPy archive."""
 
+import io
 import json
 import tokenize
 import zipfile
@@ -52,8 +53,11 @@ def write_model_file(path: PathLike, contents: ModelFile) -> None:
         "arrays": sorted(contents.arrays),
     }
     text = json.dumps(header, default=lambda value: value.tolist())
-    with replacing(path) as scratch, scratch.open("wb") as stream:
-        np.savez(stream, allow_pickle=False, header=np.array(text.encode()), **contents.arrays)
+    # Built in memory, because a zip writer seeks and `path` may be a pipe or a device.
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, header=np.array(text.encode()), **contents.arrays)
+    with replacing(path) as scratch:
+        scratch.write_bytes(archive.getbuffer())
 
 
 def read_model_file(path: PathLike) -> ModelFile:

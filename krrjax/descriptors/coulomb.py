@@ -1,0 +1,146 @@
+"""The sorted Coulomb matrix (Rupp, Tkatchenko, Müller and von Lilienfeld 2012)."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from krrjax.descriptors.base import Descriptor
+from krrjax.engine import memory
+from krrjax.engine.features import (
+    SLAB,
+    Features,
+    Slabs,
+    in_steps,
+    pad_rows,
+    slab_count,
+    split_into_slabs,
+)
+from krrjax.engine.runtime import float64
+from krrjax.molecules.checks import raise_first, valid_molecules
+from krrjax.molecules.container import Molecules
+
+# Relative differences under these are rounding: between row norms, and between entries.
+_NORM_TIE = 1e-8
+_ENTRY_TIE = 1e-6
+_ENTRIES_AT_ONCE = 2**18
+
+
+class CoulombMatrix(Descriptor):
+    """0.5·Z^2.4 on the diagonal and Zi·Zj/r off it (r in Å), sorted by descending row norm.
+
+    Atoms whose norms tie are ordered by their entries with the atoms already placed, so the
+    matrix of a symmetric molecule does not depend on its atom order or orientation either.
+
+    Args:
+        n_atoms_max: The side of the matrices that `transform` gives. Default: the largest
+            training molecule. A model with `descriptor=CoulombMatrix()` needs no such limit.
+    """
+
+    default_kernel = "laplacian"
+
+    def __init__(self, n_atoms_max: int | None = None) -> None:
+        self.n_atoms_max = n_atoms_max
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        molecules = valid_molecules(X)
+        side = molecules.sizes.max() if self.n_atoms_max is None else self.n_atoms_max
+        if not isinstance(side, Integral) or side < 1:
+            raise ValueError(f"n_atoms_max must be a whole number above 0, not {side!r}.")
+        self.species_ = np.unique(molecules.numbers)
+        self.n_atoms_max_ = int(side)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Whole zero-padded matrices, row by row as in DScribe: shape (n, n_atoms_max²)."""
+        check_is_fitted(self)
+        molecules, side = valid_molecules(X), self.n_atoms_max_
+        reason = (
+            f"it has more than n_atoms_max={side} atoms; raise that, or pass "
+            "descriptor=CoulombMatrix() to the model, which takes any size"
+        )
+        too_large = dict.fromkeys(np.flatnonzero(molecules.sizes > side).tolist(), reason)
+        raise_first(molecules, self.faults(molecules) | too_large)
+        job = f"A dense array of {len(molecules):,} Coulomb matrices"
+        remedy = "Pass descriptor=CoulombMatrix() to the model, which stores no padding."
+        memory.require(8 * len(molecules) * side**2, job, remedy, on_host=True)
+        dense = np.zeros((len(molecules), side, side))
+        for rows, matrices in sorted_matrices(molecules):
+            dense[rows, : matrices.shape[1], : matrices.shape[1]] = matrices
+        return dense.reshape(len(molecules), -1)
+
+    def parts(self, molecules: Molecules, kernel: str) -> dict[str, Features]:
+        """Lower triangles, in which a larger molecule only adds columns at the end."""
+        lengths = molecules.sizes * (molecules.sizes + 1) // 2
+        starts = np.arange(slab_count(int(lengths.max()))) * SLAB
+        # An entry off the diagonal stands for two in the whole matrix.
+        twice = 2.0 if kernel == "laplacian" else np.sqrt(2.0)
+
+        def slabs(rows: np.ndarray) -> Slabs:
+            values = np.zeros((len(rows), lengths[rows].max()))
+            for members, matrices in sorted_matrices(molecules[rows]):
+                i, j = np.tril_indices(matrices.shape[1])
+                values[members, : len(i)] = matrices[:, i, j] * np.where(i == j, 1.0, twice)
+            return split_into_slabs(values)
+
+        return {"coulomb": Features(lengths[:, None] > starts, np.ones(len(starts), int), slabs)}
+
+
+def sorted_matrices(molecules: Molecules) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Batches of rows (b,) and their sorted matrices (b, s, s), padded to the batch's largest."""
+    # Powers of two, so that a few shapes serve every size of molecule.
+    padded_sizes = 2 ** np.ceil(np.log2(np.maximum(molecules.sizes, 32))).astype(int)
+    for side in np.unique(padded_sizes).tolist():
+        batch = max(1, _ENTRIES_AT_ONCE // side**2)
+        for rows in in_steps(np.flatnonzero(padded_sizes == side), batch):
+            sizes, atoms = molecules.sizes[rows], molecules.atom_indices(rows)
+            real = np.arange(side) < pad_rows(sizes, batch)[:, None]
+            charges, positions = np.zeros((batch, side)), np.zeros((batch, side, 3))
+            charges[real], positions[real] = molecules.numbers[atoms], molecules.positions[atoms]
+            with float64():
+                matrices, tied = map(np.array, coulomb_batch(charges, positions))
+            for member in np.flatnonzero(tied.any(axis=1)):
+                inner = slice(sizes[member])
+                matrix = matrices[member, inner, inner]
+                matrix[:] = _break_ties(matrix, tied[member, : sizes[member] - 1])
+            yield rows, matrices[: len(rows), : sizes.max(), : sizes.max()]
+
+
+@jax.jit
+@jax.vmap
+def coulomb_batch(charges: jax.Array, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Matrices sorted by row norm, and which rows tie with the next. Padding has no charge."""
+    squared = sum((axis[:, None] - axis[None, :]) ** 2 for axis in positions.T)
+    repulsion = jnp.outer(charges, charges) / jnp.sqrt(jnp.where(squared > 0, squared, 1))
+    matrix = jnp.where(jnp.eye(len(charges), dtype=bool), jnp.diag(0.5 * charges**2.4), repulsion)
+    norms = jnp.sqrt((matrix**2).sum(axis=1))
+    order = jnp.argsort(-norms)
+    norms = norms[order]
+    return matrix[order[:, None], order[None, :]], norms[:-1] - norms[1:] < _NORM_TIE * norms[1:]
+
+
+def _break_ties(matrix: np.ndarray, tied_with_next: np.ndarray) -> np.ndarray:
+    """Among the orders that ties allow, the one whose lower triangle reads greatest.
+
+    Every order that is best so far stays in the running. A few placed atoms fix all the others
+    in space, so their number stays near the number of the molecule's symmetries.
+    """
+    ranks = np.concatenate([[0], np.cumsum(~tied_with_next)])
+    orders = np.zeros((1, 0), int)
+    for place, rank in enumerate(ranks):
+        peers = np.flatnonzero(ranks == rank)
+        earlier, peer = np.nonzero((orders[:, :, None] != peers).all(axis=1))
+        orders = np.column_stack([orders[earlier], peers[peer]])
+        if len(orders) == 1:
+            continue
+        entries = matrix[orders[:, place, None], orders]
+        while (behind := entries < entries.max(axis=0) * (1 - _ENTRY_TIE)).any():
+            keep = ~behind[:, behind.any(axis=0).argmax()]
+            orders, entries = orders[keep], entries[keep]
+    # What is left differs by near-ties alone, and any fixed score of the matrix settles those.
+    score = np.sqrt(np.arange(matrix.size)).reshape(matrix.shape)
+    return max((matrix[np.ix_(order, order)] for order in orders), key=lambda m: (m * score).sum())

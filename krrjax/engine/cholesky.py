@@ -1,0 +1,123 @@
+"""A left-looking Cholesky factorisation that holds the lower tiles only, each a buffer."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+from krrjax.engine.features import SLAB
+from krrjax.engine.runtime import matmul
+from krrjax.engine.system import System
+
+# Tile (i, j) of L, for j ≤ i, is factor[i][j].
+Factor = list[list[jax.Array]]
+
+_PRODUCTS_IN_CALL = 4
+
+
+def factorise(
+    system: System, advance: Callable[[float], None], *, mixed: bool = False, shift: float = 0.0
+) -> Factor | None:
+    """L with L·Lᵀ = K + λI, or None if that is not positive definite.
+
+    If `mixed`, the first column of tiles is eliminated in float64 and the rest is factored in
+    float32, with `shift` added to its diagonal. The kernel's few huge eigenvalues leave with the
+    first column, so rounding errs relative to the far smaller entries that remain.
+    """
+    side = system.side
+    kernel_work = np.mean([len(tile.slabs) for tile in system.tiles]) * SLAB / system.size
+    kernel_work = 2 * kernel_work + 2 if mixed else kernel_work + 1
+    total_work = sum((side - j) * (j + kernel_work) for j in range(side))
+    factor: Factor = [[] for _ in range(side)]
+    for j in range(side):
+        for i in range(j, side):
+            tile, done = system.tile(i, j), 0
+            if mixed and j:
+                tile = subtract_outer(tile, factor[i][:1], factor[j][:1])
+                tile, done = _to_float32(tile, shift * (i == j)), 1
+            for start in range(done, j, _PRODUCTS_IN_CALL):
+                span = slice(start, min(j, start + _PRODUCTS_IN_CALL))
+                tile = subtract_outer(tile, factor[i][span], factor[j][span])
+            if i > j:
+                factor[i].append(divide_right(tile, factor[j][j]))
+                continue
+            diagonal, definite = factor_tile(tile)
+            if not definite:
+                return None
+            factor[j].append(diagonal)
+        advance((side - j) * (j + kernel_work) / total_work)
+    return factor
+
+
+def solve(system: System, factor: Factor, vectors: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """(L·Lᵀ)⁻¹ on each vector. A `mask` that ends in zeros solves with the leading rows alone."""
+    parts: list[jax.Array] = []
+    for row, values in zip(factor, system.split(vectors), strict=True):
+        for tile, known in zip(row, parts, strict=False):
+            values = _less_product(values, tile, known, False)
+        parts.append(_solve_tile(row[-1], values, False))
+    parts = [part * kept for part, kept in zip(parts, system.split(mask), strict=True)]
+    for i in reversed(range(system.side)):
+        parts[i] = _solve_tile(factor[i][i], parts[i], True)
+        for j in range(i):
+            parts[j] = _less_product(parts[j], factor[i][j], parts[i], True)
+    return np.hstack(parts)
+
+
+def trailing_inverse(factor: Factor, first: int) -> np.ndarray:
+    """U = L⁻ᵀ from tile `first` on. There, (L·Lᵀ)⁻¹ is U·Uᵀ."""
+    size, side = len(factor[0][0]), len(factor) - first
+    inverse = np.zeros((side, size, side, size))
+    for i in range(side):
+        row: list[jax.Array] = []
+        for j in range(i, side):
+            tile = jnp.asarray(np.eye(size) * (i == j))
+            for known, lower in zip(row, factor[first + j][first + i :], strict=False):
+                tile = subtract_outer(tile, [known], [lower])
+            row.append(divide_right(tile, factor[first + j][-1]))
+        for j, tile in enumerate(row, i):
+            inverse[i, :, j] = tile
+    return inverse.reshape(side * size, -1)
+
+
+@partial(jax.jit, donate_argnums=0)
+def subtract_outer(
+    tile: jax.Array, left: Sequence[jax.Array], right: Sequence[jax.Array]
+) -> jax.Array:
+    return tile - sum(matmul(a, b.T) for a, b in zip(left, right, strict=True))
+
+
+@partial(jax.jit, donate_argnums=0)
+def factor_tile(tile: jax.Array) -> tuple[jax.Array, jax.Array]:
+    lower = jnp.linalg.cholesky(tile)
+    # A failure is silent, and a pivot that is only rounding error is no better than one.
+    floor = 4 * np.finfo(np.float64).eps
+    return lower, (jnp.diagonal(lower) ** 2 > floor).all()
+
+
+@partial(jax.jit, donate_argnums=0)
+def divide_right(tile: jax.Array, lower: jax.Array) -> jax.Array:
+    """tile·lower⁻ᵀ."""
+    return solve_triangular(lower, tile.T, lower=True).T
+
+
+@jax.jit
+def _to_float32(tile: jax.Array, shift: float) -> jax.Array:
+    return (tile + shift * jnp.eye(len(tile))).astype(jnp.float32)
+
+
+@partial(jax.jit, static_argnums=3)
+def _less_product(
+    values: jax.Array, tile: jax.Array, known: jax.Array, transposed: bool
+) -> jax.Array:
+    known = known.astype(tile.dtype)
+    return values - (matmul(known, tile) if transposed else matmul(tile, known.T).T)
+
+
+@partial(jax.jit, static_argnums=2)
+def _solve_tile(lower: jax.Array, values: jax.Array, transposed: bool) -> jax.Array:
+    lower = lower.astype(values.dtype)
+    return solve_triangular(lower, values.T, lower=True, trans=int(transposed)).T

@@ -1,0 +1,66 @@
+"""Deal tiles to all visible devices, and add up their results through JAX's sharding."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from krrjax.engine.features import Tile
+from krrjax.engine.runtime import default_device
+
+Item = TypeVar("Item")
+
+
+class Devices:
+    """All devices of all processes, or the default device alone if not `shared`.
+
+    With several processes, each must make the same calls in the same order.
+    """
+
+    def __init__(self, shared: bool = True) -> None:
+        default = default_device()
+        self.all = jax.devices(default.platform) if shared else [default]
+        self.local = [device for device in self.all if device.process_index == jax.process_index()]
+
+    def deal(self, items: Iterable[Item]) -> Iterator[tuple[Any, Item]]:
+        """This process's share of `items`, each with its device."""
+        for index, item in enumerate(items):
+            device = self.all[index % len(self.all)]
+            if device in self.local:
+                yield device, item
+
+    def copies(self, tiles: Sequence[Tile]) -> dict[Any, list[Tile]]:
+        """The same feature tiles on each local device."""
+        return {
+            device: [tile._replace(slabs=jax.device_put(tile.slabs, device)) for tile in tiles]
+            for device in self.local
+        }
+
+    def total(self, parts: Mapping[Any, Any]) -> np.ndarray:
+        """The sum of one array for each device, the same in every process."""
+        if len(self.all) == 1:
+            return np.array(parts[self.local[0]])
+        mesh = Mesh(np.array(self.all), ("devices",))
+        shards = [jax.device_put(parts[device][None], device) for device in self.local]
+        stacked = jax.make_array_from_single_device_arrays(
+            (len(self.all), *shards[0].shape[1:]),
+            NamedSharding(mesh, PartitionSpec("devices")),
+            shards,
+        )
+        return np.array(_summation(mesh)(stacked).addressable_data(0))
+
+    def gather(self, values: np.ndarray) -> np.ndarray:
+        """Every process's `values`, stacked once for each of its devices."""
+        parts = {device: np.zeros((len(self.all), *values.shape)) for device in self.local}
+        for device, part in parts.items():
+            part[self.all.index(device)] = values
+        return self.total(parts)
+
+
+@cache
+def _summation(mesh: Mesh) -> Any:
+    replicated = NamedSharding(mesh, PartitionSpec())
+    return jax.jit(lambda stacked: stacked.sum(axis=0), out_shardings=replicated)

@@ -1,0 +1,100 @@
+"""Whole kernel and distance matrices, put together from tiles."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from krrjax.engine import memory
+from krrjax.engine.arrays import finite_matrix
+from krrjax.engine.distances import distance_tile
+from krrjax.engine.features import Features, Tile, dense_centre, dense_features
+from krrjax.engine.kernels import Kernel, check_kernel, check_positive
+from krrjax.engine.runtime import float64, tile_rows
+from krrjax.progress import progress
+
+
+def kernel_matrix(
+    X: ArrayLike, Y: ArrayLike | None = None, *, kernel: str = "gaussian", sigma: float = 1.0
+) -> np.ndarray:
+    """K(X, X) from one triangle of tiles, or K(X, Y).
+
+    Args:
+        X: Features of shape (n, d).
+        Y: Features of shape (m, d).
+        kernel: "gaussian", exp(−‖x − y‖₂² / 2σ²), or "laplacian", exp(−‖x − y‖₁ / σ).
+        sigma: The width σ, in the unit of the features.
+
+    Returns:
+        A float64 array of shape (n, n) or (n, m).
+    """
+    function = Kernel(check_kernel(kernel), check_positive("sigma", sigma))
+    left = finite_matrix("X", X)
+    right = left if Y is None else finite_matrix("Y", Y)
+    if left.shape[1] != right.shape[1]:
+        raise ValueError(f"X has {left.shape[1]} columns, but Y has {right.shape[1]}.")
+    job = f"A kernel matrix of {len(left):,} × {len(right):,}"
+    remedy = "KernelRidge fits and predicts without holding this matrix."
+    tiles_bytes = 8 * (left.size + right.size) + (2 * len(left) ** 2 if Y is None else 0)
+    memory.require(8 * len(left) * len(right) + tiles_bytes, job, remedy, on_host=True)
+    memory.require(tiles_bytes, job, remedy)
+    centre = dense_centre(right) * (kernel == "gaussian")
+    with float64():
+        rows = dense_features(left, centre).all_tiles(kernel)
+        columns = rows if Y is None else dense_features(right, centre).all_tiles(kernel)
+        return _assemble(rows, columns, function.tile)
+
+
+@float64()
+def distance_matrix(features: Features, kernel: str) -> np.ndarray:
+    """All distances among n rows, shape (n, n): squared Euclidean, or L1 if Laplacian."""
+    tiles = features.all_tiles(kernel)
+    distances = _assemble(tiles, tiles, partial(distance_tile, kernel=kernel))
+    np.fill_diagonal(distances, 0)
+    return np.maximum(distances, 0, out=distances)
+
+
+def distance_matrix_bytes(features: Features) -> int:
+    """What `distance_matrix` needs on top of its result."""
+    count = len(features)
+    return features.tile_bytes(features.sorted_rows(), tile_rows(count)) + 2 * count**2
+
+
+def _assemble(
+    rows: list[Tile], columns: list[Tile], compute: Callable[[Tile, Tile], jax.Array]
+) -> np.ndarray:
+    """Fill a matrix strip by strip, in the callers' order of rows and columns."""
+    place = np.argsort(np.concatenate([tile.rows for tile in columns])).astype(np.int32)
+    matrix = np.empty((sum(len(tile.rows) for tile in rows), len(place)))
+    mirrored: dict[tuple[int, int], jax.Array] = {}
+    with progress("Kernel matrix", len(rows)) as advance:
+        for i, left in enumerate(rows):
+            strip = []
+            for j, right in enumerate(columns):
+                if (i, j) in mirrored:
+                    strip.append(mirrored.pop((i, j)))
+                    continue
+                strip.append(compute(left, right))
+                if rows is columns and j > i:
+                    mirrored[j, i] = _transpose(strip[-1])
+                elif left is right:
+                    strip[-1] = _symmetric(strip[-1])
+            matrix[left.rows] = np.asarray(_join(strip, place))[: len(left.rows)]
+            advance(1)
+    return matrix
+
+
+_transpose = jax.jit(jnp.transpose)
+
+
+@jax.jit
+def _symmetric(tile: jax.Array) -> jax.Array:
+    return (tile + tile.T) / 2
+
+
+@jax.jit
+def _join(strip: Sequence[jax.Array], place: jax.Array) -> jax.Array:
+    return jnp.concatenate(strip, axis=1).at[:, place].get(mode="promise_in_bounds")

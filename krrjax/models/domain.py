@@ -1,0 +1,47 @@
+"""What geometric descriptors cannot see: charge, spin, and where the coordinates came from."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from krrjax.molecules.checks import Faults, electronic_states
+from krrjax.molecules.container import Geometry, Molecules
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The kind of geometry and the pairs (charge, spin multiplicity) that a model was fitted on."""
+
+    geometry: Geometry
+    states: list[list[int]]
+
+    @classmethod
+    def of(cls, molecules: Molecules) -> Self:
+        states = {tuple(state) for state in electronic_states(molecules).tolist()}
+        return cls(molecules.geometry, [list(state) for state in sorted(states)])
+
+    def with_same_geometry(self, molecules: Molecules) -> tuple[Molecules, Faults]:
+        """The molecules with the kind of coordinates that training had."""
+        if molecules.geometry == self.geometry:
+            return molecules, {}
+        if self.geometry == "supplied":
+            raise ValueError(
+                "This model was trained on supplied geometries, and those that a force field "
+                "makes from SMILES differ too much. Give it geometries like its training set's, "
+                "or train with --embed (embed=True in Python) to embed the training set too."
+            )
+        from krrjax.molecules.embedding import reembed
+
+        return reembed(molecules)
+
+    def faults(self, molecules: Molecules) -> Faults:
+        known = " or ".join(describe_state(*state) for state in self.states)
+        return {
+            index: f"it has {describe_state(*state)}, but training saw only {known}"
+            for index, state in enumerate(electronic_states(molecules).tolist())
+            if state not in self.states
+        }
+
+
+def describe_state(charge: int, multiplicity: int) -> str:
+    radical = " (a radical)" if multiplicity > 1 else ""
+    return f"charge {f'{charge:+d}' if charge else 0} with multiplicity {multiplicity}{radical}"

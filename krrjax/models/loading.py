@@ -1,0 +1,16 @@
+"""Open a model file of any kind that krrjax writes."""
+
+from functools import partial
+from typing import Any
+
+from krrjax.files import PathLike
+from krrjax.models.modelfile import load_model
+from krrjax.models.ridge import KernelRidge
+from krrjax.models.ridge_cv import KernelRidgeCV
+from krrjax.models.saving import from_model_file
+
+
+def load(path: PathLike) -> Any:
+    """The model that `save` wrote, on this machine's default device. No code in it is run."""
+    kinds = (KernelRidge, KernelRidgeCV)
+    return load_model(path, {kind.__name__: partial(from_model_file, kind) for kind in kinds})
