@@ -7,16 +7,18 @@ product then takes the moments to the grid. Both routes agree with the formula t
 of a peak's height, and ρ is traced in both.
 """
 
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from scipy.special import ndtr
 
 from krrjax.engine.runtime import matmul
 
-_CELLS = 32
+_CELL_COUNTS = (12, 32)
 _MOMENTS = 12
 _WINDOW = 8
 # In units of ρ: where a peak ends, and the widest cell that the moments still resolve.
@@ -32,30 +34,55 @@ class Grid(NamedTuple):
     points: int
 
 
+class Broadening(NamedTuple):
+    """How peaks of one width reach one grid. Lengths are in bins, from the first bin's edge.
+
+    Attributes:
+        origin, step: The first bin's lower edge and a bin's width, in the values' own unit.
+        width: ρ.
+        route: The index of a number of cells, or one past them for narrow peaks.
+        start, cell: Where the cells begin, and the width of each.
+        basis: From moments to grid values, shape (cells · moments, points), padded with zeros.
+    """
+
+    origin: Any
+    step: Any
+    width: Any
+    route: Any
+    start: Any
+    cell: Any
+    basis: Any
+
+
+@lru_cache(maxsize=8)
+def plan_broadening(grid: Grid, rho: float, least: float, greatest: float) -> Broadening:
+    """The cheapest route for values that lie from `least` to `greatest`."""
+    step = (grid.high - grid.low) / (grid.points - 1)
+    origin, width = grid.low - step / 2, rho / step
+    start = max(-_REACH * width, (least - origin) / step - 1e-9)
+    span = max(min(grid.points + _REACH * width, (greatest - origin) / step + 1e-9) - start, 1e-9)
+    route = int(np.searchsorted(_CELL_COUNTS, span / (_WIDEST_CELL * width)))
+    cells = _CELL_COUNTS[min(route, len(_CELL_COUNTS) - 1)]
+    nodes = np.polynomial.chebyshev.chebpts1(_MOMENTS)
+    places = start + span / cells * (np.arange(cells)[:, None] + (nodes + 1) / 2)
+    at_nodes = np.diff(ndtr((np.arange(grid.points + 1) - places[..., None]) / width))
+    basis = np.zeros((_CELL_COUNTS[-1], _MOMENTS, grid.points))
+    basis[:cells] = np.linalg.solve(np.vander(nodes, increasing=True), at_nodes)
+    return Broadening(origin, step, width, route, start, span / cells, np.vstack(list(basis)))
+
+
 def broaden(
-    values: jax.Array,
-    weights: jax.Array,
-    slots: jax.Array,
-    slot_count: int,
-    points: int,
-    limits: jax.Array,
-    rho: jax.Array,
+    values: jax.Array, weights: jax.Array, slots: jax.Array, slot_count: int, plan: Broadening
 ) -> jax.Array:
     """Sum the peaks of entries (e,) into their slots, giving shape (slot_count, points).
 
-    `limits` holds the grid's first and last value. An entry of zero weight adds nothing.
+    An entry of zero weight adds nothing, whatever its value.
     """
-    step = (limits[1] - limits[0]) / (points - 1)
-    # From here on, the bins' edges are the whole numbers 0 to `points`.
-    places, width = (values - limits[0]) / step + 0.5, rho / step
-    places = jnp.where(weights != 0, places, 0)
-    cell = (points + 2 * _REACH * width) / _CELLS
-    summed = lax.cond(
-        cell <= _WIDEST_CELL * width,
-        lambda: _by_moments(places, weights, slots, slot_count, points, width, cell),
-        lambda: _by_windows(places, weights, slots, slot_count, points, width),
-    )
-    return jnp.maximum(summed, 0) / step
+    places = jnp.where(weights != 0, (values - plan.origin) / plan.step, 0)
+    entries = (places, weights, slots, slot_count, plan)
+    routes = [partial(_by_moments, *entries, cells) for cells in _CELL_COUNTS]
+    summed = lax.switch(plan.route, [*routes, partial(_by_windows, *entries)])
+    return jnp.maximum(summed, 0) / plan.step
 
 
 def _tail(offsets: jax.Array, width: jax.Array) -> jax.Array:
@@ -67,10 +94,10 @@ def _by_windows(
     weights: jax.Array,
     slots: jax.Array,
     slot_count: int,
-    points: int,
-    width: jax.Array,
+    plan: Broadening
 ) -> jax.Array:
     """A histogram, corrected by the tail of each peak that crosses each nearby edge."""
+    points, width = plan.basis.shape[1], plan.width
     # Whatever falls off the grid lands in spare columns, which are cut off at the end.
     stride = points + 1 + _WINDOW
     first = jnp.ceil(jnp.clip(places - _REACH * width, 0, points + 1)).astype(jnp.int32)
@@ -99,28 +126,17 @@ def _by_moments(
     weights: jax.Array,
     slots: jax.Array,
     slot_count: int,
-    points: int,
-    width: jax.Array,
-    cell: jax.Array,
+    plan: Broadening,
+    cells: int,
 ) -> jax.Array:
-    start = -_REACH * width
-    scaled = (places - start) / cell
-    weights = jnp.where((scaled >= 0) & (scaled < _CELLS), weights, 0)
-    scaled = jnp.clip(scaled, 0, _CELLS - 1e-12)
-    within = 2 * (scaled - jnp.floor(scaled)) - 1
+    scaled = (places - plan.start) / plan.cell
+    weights = jnp.where((scaled >= 0) & (scaled <= cells), weights, 0)
+    scaled = jnp.clip(scaled, 0, cells - 1e-12)
     # By squaring, all powers come from one fused loop in the layout that the scatter reads.
-    powers, square = weights[:, None], within[:, None]
+    powers, square = weights[:, None], 2 * (scaled - jnp.floor(scaled))[:, None] - 1
     for bit in range(_MOMENTS.bit_length()):
         powers *= jnp.where((np.arange(_MOMENTS)[None, :] >> bit) % 2 == 1, square, 1)
         square *= square
-    where = slots * _CELLS + scaled.astype(jnp.int32)
-    moments = _add_runs(jnp.zeros(slot_count * _CELLS * _MOMENTS), where * _MOMENTS, powers)
-
-    nodes = np.polynomial.chebyshev.chebpts1(_MOMENTS)
-    node_places = start + cell * (np.arange(_CELLS)[:, None] + (nodes + 1) / 2)
-    edges = jnp.arange(points + 1.0)[None, :] - node_places.reshape(-1, 1)
-    at_nodes = -jnp.diff(_tail(edges, width)).reshape(_CELLS, _MOMENTS, points)
-    coefficients = matmul(
-        jnp.asarray(np.linalg.inv(np.vander(nodes, increasing=True)))[None], at_nodes
-    )
-    return matmul(moments.reshape(slot_count, -1), coefficients.reshape(-1, points))
+    starts = (slots * cells + scaled.astype(jnp.int32)) * _MOMENTS
+    moments = _add_runs(jnp.zeros(slot_count * cells * _MOMENTS), starts, powers)
+    return matmul(moments.reshape(slot_count, -1), plan.basis[: cells * _MOMENTS])

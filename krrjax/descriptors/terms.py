@@ -12,11 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from krrjax.descriptors.broadening import Grid, broaden
+from krrjax.descriptors.broadening import Broadening, Grid, broaden, plan_broadening
 from krrjax.engine.features import pad_rows
 from krrjax.engine.runtime import core_count, default_device, float64, tiling
 from krrjax.molecules.checks import MAX_ATOMS
 from krrjax.molecules.container import Molecules
+
+# What the value of an atom, a pair and a triple can be: Z, 1/r and a cosine.
+_VALUE_RANGES = {1: (0.0, np.inf), 2: (0.0, np.inf), 3: (-1.0, 1.0)}
 
 
 class Term(NamedTuple):
@@ -170,14 +173,15 @@ def _add_links(
     ranks: np.ndarray,
     term: Term,
 ) -> None:
-    """Add all entries to `sums` (slots, points), in calls that are as full as their shape allows."""
+    """Add all entries to `sums` (slots, points), in calls as full as their shape allows."""
     entries = tiling().entries
     link_room = max(entries // 4, 2 * MAX_ATOMS)
     slot_room = max(entries // 64, 1 << int(np.diff(first_slots).max()).bit_length())
     # A link makes one triple with each earlier link of its centre.
     counts = ranks if term.order == 3 else np.ones_like(ranks)
     ends = np.cumsum(counts)
-    scalars = np.array([term.grid.low, term.grid.high, term.rho, term.decay, term.threshold], float)
+    plan = jax.device_put(plan_broadening(term.grid, term.rho, *_VALUE_RANGES[term.order]))
+    cutoff = np.array([term.decay, term.threshold], float)
     start = 0
     while start < len(owners):
         base, first_slot = start - ranks[start] * (term.order == 3), first_slots[owners[start]]
@@ -198,29 +202,29 @@ def _add_links(
             pad_rows(later, room),
             pad_rows(shifts.astype(np.int32), link_room),
             len(later),
-            scalars,
+            cutoff,
+            plan,
             term.order,
             slot_room,
-            term.grid.points,
         )
         last_slot = first_slots[owners[stop - 1] + 1]
         sums[first_slot:last_slot] += np.asarray(added)[: last_slot - first_slot]
         start = stop
 
 
-@partial(jax.jit, static_argnums=(5, 6, 7))
+@partial(jax.jit, static_argnums=(6, 7))
 def term_sums(
     links: Links,
     later: jax.Array,
     shifts: jax.Array,
     count: int,
-    scalars: jax.Array,
+    cutoff: jax.Array,
+    plan: Broadening,
     order: int,
     slot_count: int,
-    points: int,
 ) -> jax.Array:
     """The first `count` entries, broadened and summed into shape (slot_count, points)."""
-    rho, decay, threshold = scalars[2:]
+    decay, threshold = cutoff
     index = jnp.arange(len(later), dtype=jnp.int32)
     real = index < count
     x, y, z = links.vectors.T
@@ -243,4 +247,4 @@ def term_sums(
     falloff = jnp.exp(-decay * extents)
     weights = jnp.where(real & (falloff >= threshold), falloff * shares, 0)
     slots = jnp.where(real, slots, 0)
-    return broaden(values, weights, slots, slot_count, points, scalars[:2], rho)
+    return broaden(values, weights, slots, slot_count, plan)
