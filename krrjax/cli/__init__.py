@@ -2,20 +2,22 @@
 
 import typer
 
-from krrjax.cli import demo, shell
+from krrjax.cli import demo, evaluate, explore, info, learning_curve, predict, screen, shell, train
 
 app = typer.Typer(
     help="Predict molecular orbital energies with kernel ridge regression.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 app.command()(demo.demo)
-
-
-@app.callback()
-def _commands() -> None:
-    pass
+app.command()(train.train)
+app.command()(predict.predict)
+app.command()(evaluate.evaluate)
+app.command()(screen.screen)
+app.command()(learning_curve.learning_curve)
+app.command()(explore.explore)
+app.command()(info.info)
 
 
 def main() -> None:

@@ -1,23 +1,48 @@
 """What both commands owe the shell: one-line errors, exit codes and early output checks."""
 
+import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
+
+import typer
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
+
+# Releases of typer keep this class in different places, and export only a subclass.
+_UsageError: Any = typer.BadParameter.__base__
 
 
-def run(app: Callable[[], object]) -> None:
+def run(app: Callable[..., Any]) -> None:
     """Run a command, and turn the failures that a user can fix into one line on stderr."""
     # Leave through the `finally` blocks that remove half-written files.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # The same bytes as in an output file, whatever the locale.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app()
+        code = app(args=sys.argv[1:] or ["--help"], standalone_mode=False)
+        sys.stdout.flush()
+    except _UsageError as error:
+        hint = f" See {error.ctx.command_path} --help." if error.ctx else ""
+        note(f"error: {_one_line(error.format_message())}{hint}")
+        sys.exit(2)
     except OSError as error:
+        _drop_unwritable_output()
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(f"error: {where}{error.strerror or error}")
     except (ValueError, MemoryError, ImportError) as error:
-        sys.exit("error: " + " ".join(str(error).split()))
+        sys.exit(f"error: {_one_line(str(error)) or type(error).__name__}")
+    sys.exit(code or 0)
+
+
+def note(text: str) -> None:
+    """Tell the user something that is not a result."""
+    print(text, file=sys.stderr)
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -33,3 +58,29 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise ValueError(f"Cannot write {path}: permission denied.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise ValueError(f"{path} is also an input. Write the output to another file.")
+
+
+def check_outputs(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
+    """`check_output` for each, and none may replace another."""
+    for index, path in enumerate(paths):
+        check_output(path, inputs)
+        is_device = path.exists() and not path.is_file()
+        if not is_device and path.resolve() in [other.resolve() for other in paths[:index]]:
+            raise ValueError(f"{path} is named for two outputs. Give each its own file.")
+
+
+def check_plot_format(path: Path) -> None:
+    if path.suffix and path.suffix.lower() not in PLOT_SUFFIXES:
+        raise ValueError(f"Cannot draw {path}. End its name in one of {', '.join(PLOT_SUFFIXES)}.")
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _drop_unwritable_output() -> None:
+    """Otherwise Python tries again as it exits, and reports a full disk a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

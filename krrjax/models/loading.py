@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from krrjax.files import PathLike
+from krrjax.models import bundle
 from krrjax.models.modelfile import load_model
 from krrjax.models.ridge import KernelRidge
 from krrjax.models.ridge_cv import KernelRidgeCV
@@ -13,4 +14,5 @@ from krrjax.models.saving import from_model_file
 def load(path: PathLike) -> Any:
     """The model that `save` wrote, on this machine's default device. No code in it is run."""
     kinds = (KernelRidge, KernelRidgeCV)
-    return load_model(path, {kind.__name__: partial(from_model_file, kind) for kind in kinds})
+    builders = {kind.__name__: partial(from_model_file, kind) for kind in kinds}
+    return load_model(path, {**builders, bundle.KIND: partial(bundle.from_bundle_file, builders)})

@@ -1,0 +1,103 @@
+"""Open a command's inputs, with every check that can be made before the slow steps."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from krrjax.cli.shell import note
+from krrjax.models.bundle import ModelBundle
+from krrjax.models.loading import load
+from krrjax.molecules.checks import Faults
+from krrjax.molecules.container import Molecules
+from krrjax.molecules.formats.discovery import records
+from krrjax.molecules.formats.tabular import with_labels
+from krrjax.molecules.formats.values import folded
+from krrjax.molecules.labels import property_name
+from krrjax.molecules.reading import holds_smiles, read, read_batches
+
+_SECONDS_BETWEEN_COUNTS = 15
+
+
+def open_model(path: Path, file: Path, coverage: float) -> tuple[ModelBundle, float | None]:
+    """The model that will predict for `file`, and the coverage, or None if it has no intervals."""
+    if not 0 < coverage < 1:
+        raise ValueError(f"--coverage must lie between 0 and 1, as 0.9 does, not {coverage:g}.")
+    smiles = _holds_smiles(file)
+    bundle = ModelBundle.of(load(path))
+    if smiles:
+        # A model that refuses SMILES says so here, and not after embedding thousands of them.
+        bundle.with_same_geometry(_without_atoms(0))
+    return bundle, coverage if has_intervals(bundle, coverage) else None
+
+
+def has_intervals(bundle: ModelBundle, coverage: float) -> bool:
+    """Whether enough rows were held out for that coverage. If not, the user is told."""
+    try:
+        for model in bundle.models:
+            model.calibration_.quantile(coverage)
+    except ValueError as error:
+        note(f"Predictions have no intervals. {error}")
+        return False
+    return True
+
+
+def batches(
+    file: Path, labels: Path | None, unit: str | None, charge: int | None
+) -> Iterator[tuple[Molecules, Faults]]:
+    """`read_batches`, with a count now and then. A file that cannot be read fails at once."""
+    found = read_batches(file, labels=labels, unit=unit, charge=charge)
+    return _counted(chain([next(found)], found))
+
+
+def read_checked(
+    file: Path,
+    labels: Path | None,
+    unit: str | None,
+    charge: int | None,
+    check: Callable[[Molecules], object],
+) -> Molecules:
+    """`read`, but `check` sees the labels of a table of SMILES before any is embedded."""
+    if _holds_smiles(file):
+        rows = list(with_labels(records(file), labels) if labels else records(file))
+        keys = dict.fromkeys(key for row in rows for key in row.fields)
+        cells = {key: np.array([row.fields.get(key, "") for row in rows], object) for key in keys}
+        table = _without_atoms(len(rows))
+        table.names[:] = [row.name for row in rows]
+        table.properties = cells
+        check(table)
+    return read(file, labels=labels, unit=unit, charge=charge)
+
+
+def group_labels(molecules: Molecules, column: str) -> np.ndarray:
+    """The values of a label, or the names or SMILES, for `groups`. Each molecule needs one."""
+    own = {"name": molecules.names, "smiles": molecules.smiles}
+    if folded(column) in own.keys() - set(map(folded, molecules.properties)):
+        values = own[folded(column)]
+    else:
+        values = molecules.properties[property_name(molecules, column)]
+    for row, value in enumerate(values.tolist()):
+        if value != value or value == "":
+            raise ValueError(f"{molecules.describe(row)} has no {column} to group by. Give it one.")
+    return values
+
+
+def _counted(found: Iterator[tuple[Molecules, Faults]]) -> Iterator[tuple[Molecules, Faults]]:
+    done, told = 0, time.monotonic()
+    for batch, faults in found:
+        if done and time.monotonic() - told > _SECONDS_BETWEEN_COUNTS:
+            note(f"{done:,} molecules so far")
+            told = time.monotonic()
+        yield batch, faults
+        done += len(batch)
+
+
+def _holds_smiles(file: Path) -> bool:
+    # Looking would use up a pipe, and would parse all of a JSON file.
+    return not file.is_fifo() and ".json" not in file.suffixes and holds_smiles(file)
+
+
+def _without_atoms(count: int) -> Molecules:
+    return Molecules(np.empty(0), np.empty((0, 3)), np.zeros(count), geometry="embedded")

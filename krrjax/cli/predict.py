@@ -1,0 +1,45 @@
+"""`krrjax predict`: one CSV row for each molecule of a file of any size."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from krrjax.cli.options import Charge, Coverage, DataFile, Labels, ModelPath, given_paths
+from krrjax.cli.shell import check_output
+
+
+def predict(
+    model: ModelPath,
+    file: DataFile,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the CSV here, not to the screen.")
+    ] = None,
+    coverage: Coverage = 0.9,
+    labels: Labels = None,
+    charge: Charge = None,
+) -> None:
+    """Predict with intervals, one CSV row a molecule.
+
+    Rows are in the order of FILE. A molecule that cannot be predicted keeps its row, with the
+    reason in the status column.
+    """
+    if output:
+        check_output(output, given_paths(model, file, labels))
+
+    from krrjax.cli.inputs import batches, open_model
+    from krrjax.cli.results import prediction_cells, prediction_header, report_refusals
+    from krrjax.molecules.tables import csv_writer
+    from krrjax.studies.screening import Tally, predict_batch
+
+    bundle, possible = open_model(model, file, coverage)
+    found, tally = batches(file, labels, None, charge), Tally()
+    with csv_writer(output, ["name", *prediction_header(bundle.headings), "status"]) as write:
+        for batch, unreadable in found:
+            values, low, high, faults = predict_batch(bundle, batch, unreadable, possible)
+            write(
+                [batch.names[row], *cells, f"refused: {faults[row]}" if row in faults else "ok"]
+                for row, cells in enumerate(prediction_cells(values, low, high))
+            )
+            tally.add(batch, faults)
+    report_refusals(tally)

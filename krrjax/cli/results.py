@@ -1,0 +1,36 @@
+"""Predictions as the columns of a table, and figures as text."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from krrjax.cli.shell import note
+from krrjax.studies.screening import Tally
+
+
+def prediction_header(targets: Sequence[str]) -> list[str]:
+    if len(targets) == 1:
+        return ["prediction", "low", "high"]
+    return [f"{target}_{part}" for target in targets for part in ("prediction", "low", "high")]
+
+
+def prediction_cells(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[list[float]]:
+    """Rows to go under `prediction_header`. Nine digits keep the meV of a total energy."""
+    table = np.stack([values, low, high], axis=2).reshape(len(values), 3 * values.shape[1])
+    return [[float(f"{value:.9g}") for value in row] for row in table.tolist()]
+
+
+def report_refusals(tally: Tally) -> None:
+    if tally.refused:
+        note(
+            f"Refused {tally.refused:,} of {tally.total:,} molecules. The first is "
+            f"{tally.first_reason}."
+        )
+
+
+def amount(value: float | None, unit: str | None, digits: int = 3) -> str:
+    """A figure with its unit: "0.118 eV", or "unknown"."""
+    if value is None or math.isnan(value):
+        return "unknown"
+    return f"{value:.{digits}g} {unit or ''}".strip()
