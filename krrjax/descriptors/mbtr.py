@@ -1,6 +1,6 @@
 """The many-body tensor representation (Huo and Rupp 2022), laid out as in DScribe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -12,10 +12,11 @@ from krrjax.descriptors.broadening import Grid
 from krrjax.descriptors.terms import Blocks, Term, block_elements, occupied_blocks, term_blocks
 from krrjax.engine import memory
 from krrjax.engine.features import Features, Slabs, in_steps, slab_count, split_into_slabs
+from krrjax.engine.gradient import Columns, Group
 from krrjax.engine.kernels import check_positive
 from krrjax.molecules.checks import raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.elements import NUMBERS
+from krrjax.molecules.elements import NUMBERS, SYMBOLS
 from krrjax.progress import progress
 
 MAX_GRID_POINTS = 10_000
@@ -47,6 +48,9 @@ class MBTR(Descriptor):
         scaling: "spread" divides each term by its root-mean-square distance from the training
             mean, "unit" gives each term of each molecule unit length, and "none" does neither.
         species: Symbols or atomic numbers to make blocks for. Default: those in training.
+        weights: Factors applied after scaling, for blocks such as "C-O" and "H-C-O" (the centre
+            in the middle, the lighter end first), and under "k1", "k2" or "k3" for a term's other
+            blocks. Default: 1.
     """
 
     def __init__(
@@ -65,6 +69,7 @@ class MBTR(Descriptor):
         power: float = 0.6,
         scaling: str = "spread",
         species: Sequence[int | str] | None = None,
+        weights: Mapping[str, float] | None = None,
     ) -> None:
         self.terms = terms
         self.rho1 = rho1
@@ -79,6 +84,7 @@ class MBTR(Descriptor):
         self.power = power
         self.scaling = scaling
         self.species = species
+        self.weights = weights
 
     @classmethod
     def paper(cls, terms: Sequence[int] = (2, 3), **settings: Any) -> Self:
@@ -101,10 +107,12 @@ class MBTR(Descriptor):
         self.species_ = np.unique(molecules.numbers if self.species is None else self._numbers())
         raise_first(molecules, self.faults(molecules))
         terms = self.checked_terms()
+        if self.weights is not None:
+            self._check_weights()
         self.scales_ = np.ones(len(terms))
         if self.scaling == "spread":
             probe = molecules[:: -(-len(molecules) // _SPREAD_MOLECULES)]
-            self.scales_ /= [_spread(self._blocks(probe, term, 1.0), len(probe)) for term in terms]
+            self.scales_ /= [_spread(self._powered(probe, term), len(probe)) for term in terms]
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -136,6 +144,21 @@ class MBTR(Descriptor):
 
     def widths(self) -> dict[str, float]:
         return {f"rho{order}": getattr(self, f"rho{order}") for order in self._orders()}
+
+    def weight_groups(self, molecules: Molecules, most_blocks: int) -> dict[str, Group]:
+        """Features by key of `weights`: the largest blocks alone, and each term's others."""
+        blocks = []
+        for term, scale in zip(self.checked_terms(), self.scales_, strict=True):
+            found, names = self._blocks(molecules, term, scale), self._block_names(term)
+            for block in np.unique(found.blocks).tolist():
+                members = found.blocks == block
+                columns = Columns(found.rows[members], found.values[members])
+                blocks.append((names[block], f"k{term.order}", columns))
+        blocks.sort(key=lambda block: -block[2].variance(len(molecules)))
+        groups: dict[str, Group] = {}
+        for rank, (name, term_name, columns) in enumerate(blocks):
+            groups.setdefault(name if rank < most_blocks else term_name, []).append(columns)
+        return groups
 
     def checked_terms(self) -> list[Term]:
         """The settings of each term, or an error that names the wrong one."""
@@ -187,16 +210,49 @@ class MBTR(Descriptor):
     def _block_count(self, term: Term) -> int:
         return len(block_elements(term.order, len(self.species_)))
 
-    def _blocks(self, molecules: Molecules, term: Term, scale: float) -> Blocks:
-        found = term_blocks(molecules, self.species_, term)
+    def _block_names(self, term: Term) -> list[str]:
+        members = self.species_[block_elements(term.order, len(self.species_))]
+        members = members[:, [1, 0, 2]] if term.order == 3 else members
+        return ["-".join(SYMBOLS[number] for number in row) for row in members.tolist()]
+
+    def _weight_keys(self) -> set[str]:
+        terms = self.checked_terms()
+        return {name for term in terms for name in [f"k{term.order}", *self._block_names(term)]}
+
+    def _check_weights(self) -> None:
+        if not isinstance(self.weights, Mapping):
+            raise ValueError(f"weights must be a dict such as {{'k3': 0.5}}, not {self.weights!r}.")
+        known = self._weight_keys()
+        for name, weight in self.weights.items():
+            if name not in known:
+                raise ValueError(
+                    f"weights has the key {name!r}, which is no term or block of this descriptor. "
+                    "Keys look like 'k2', 'C-O' and 'H-C-O', with the lighter end first."
+                )
+            check_positive(f"The weight of {name}", weight, or_zero=True)
+
+    def _atom_weights(self, molecules: Molecules) -> np.ndarray | None:
+        return None
+
+    def _powered(self, molecules: Molecules, term: Term) -> Blocks:
+        found = term_blocks(molecules, self.species_, term, self._atom_weights(molecules))
         values = found.values
         if self.power != 1:
             values **= self.power
+        return found
+
+    def _blocks(self, molecules: Molecules, term: Term, scale: float) -> Blocks:
+        found = self._powered(molecules, term)
+        values = found.values
         if self.scaling == "unit":
             lengths = np.sqrt(np.bincount(found.rows, np.einsum("ij,ij->i", values, values)))
             values /= np.where(lengths > 0, lengths, 1)[found.rows, None]
         else:
             values *= scale
+        if self.weights:
+            others = self.weights.get(f"k{term.order}", 1.0)
+            factors = np.array([self.weights.get(name, others) for name in self._block_names(term)])
+            values *= factors[found.blocks, None]
         return found
 
     def _term_features(self, molecules: Molecules, term: Term, scale: float) -> Features:

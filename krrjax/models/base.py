@@ -11,7 +11,7 @@ from krrjax.descriptors.base import Descriptor
 from krrjax.engine.features import Features, Tile, dense_centre, dense_features
 from krrjax.engine.kernels import Kernel, check_kernel, check_positive
 from krrjax.engine.predict import queries_at_once, weighted_sums
-from krrjax.engine.solve import solve
+from krrjax.engine.solve import HeldOut, solve
 from krrjax.files import PathLike
 from krrjax.models import inputs
 from krrjax.models.domain import Domain
@@ -29,13 +29,18 @@ from krrjax.progress import progress
 
 
 class Training(NamedTuple):
-    """A checked training set. `descriptor` is not fitted yet, and is None for arrays."""
+    """A checked training set. `descriptor` is not fitted yet, and is None for arrays.
+
+    If many settings were tuned, `unseen` has the rows that had no part in it: only their errors
+    may be reported or set the intervals.
+    """
 
     data: Any
     targets: inputs.Targets
     groups: np.ndarray
     descriptor: Descriptor | None
     kernel: str
+    unseen: np.ndarray | None = None
 
 
 class Predictions(NamedTuple):
@@ -137,8 +142,12 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.residual_, self.n_iter_ = found.residual, found.iterations
         self.target_names_, self.target_units_ = targets.names, targets.units
         self.tiles_ = on_host(found.tiles)
-        self.calibration_ = Calibration.fit(found.held_out)
-        errors = np.abs(found.held_out.residuals)
+        held_out = found.held_out
+        if training.unseen is not None:
+            fair = np.isin(held_out.rows, training.unseen)
+            held_out = HeldOut(*(field[fair] for field in held_out))
+        self.calibration_ = Calibration.fit(held_out)
+        errors = np.abs(held_out.residuals)
         self.held_out_mae_ = errors.mean(axis=0) if len(errors) else np.full(len(offset), np.nan)
         self.dual_coef_ = found.weights[:, 0] if targets.flat else found.weights
 
@@ -159,6 +168,9 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """What is added to the kernel's sums for these rows; it broadcasts to (q, t)."""
         return self.intercept_
 
+    def _queries_at_once(self) -> int:
+        return queries_at_once()
+
     def _predict(self, X: Any, coverage: float | None, *, strict: bool) -> Predictions:
         check_is_fitted(self)
         quantile = np.nan if coverage is None else self.calibration_.quantile(coverage)
@@ -171,7 +183,7 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError("The set of molecules is empty.")
         weights = self.dual_coef_.reshape(len(self.dual_coef_), -1)
         values, widths = np.full((2, len(data), weights.shape[1]), np.nan)
-        kernel, faults, step = Kernel(self.kernel_, self.sigma_), {}, queries_at_once()
+        kernel, faults, step = Kernel(self.kernel_, self.sigma_), {}, self._queries_at_once()
         with progress("Predicting", len(data)) as advance:
             for start in range(0, len(data), step):
                 batch = data[start : start + step]

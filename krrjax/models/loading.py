@@ -6,6 +6,7 @@ from typing import Any
 from krrjax.files import PathLike
 from krrjax.models import bundle
 from krrjax.models.modelfile import load_model
+from krrjax.models.orbital import OrbitalModel
 from krrjax.models.ridge import KernelRidge
 from krrjax.models.ridge_cv import KernelRidgeCV
 from krrjax.models.saving import from_model_file
@@ -13,6 +14,6 @@ from krrjax.models.saving import from_model_file
 
 def load(path: PathLike) -> Any:
     """The model that `save` wrote, on this machine's default device. No code in it is run."""
-    kinds = (KernelRidge, KernelRidgeCV)
+    kinds = (KernelRidge, KernelRidgeCV, OrbitalModel)
     builders = {kind.__name__: partial(from_model_file, kind) for kind in kinds}
     return load_model(path, {**builders, bundle.KIND: partial(bundle.from_bundle_file, builders)})

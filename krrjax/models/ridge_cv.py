@@ -7,10 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from krrjax.descriptors.mbtr import MBTR
+from krrjax.engine.gradient import Tuned
 from krrjax.engine.kernels import check_positive
 from krrjax.engine.solve import plan_fit
 from krrjax.engine.system import SolverError
-from krrjax.models import tuning
+from krrjax.models import tuning, weighting
 from krrjax.models.base import KernelModel, Training
 from krrjax.models.folds import make_folds
 from krrjax.models.table import ErrorTable
@@ -33,6 +35,7 @@ class KernelRidgeCV(KernelModel):
         sigmas: The widths σ to try.
         lams: The ridges λ to try.
         rhos: MBTR widths to try, such as {"rho2": [...], "rho3": [...]}. {} keeps them fixed.
+        learn_weights: Whether to learn the `weights` of MBTR's blocks by gradient first.
         cv: A number of shuffled folds, in which duplicates and groups stay together; "loo";
             or a scikit-learn splitter.
         random_state: The seed of the folds and the subset.
@@ -54,6 +57,7 @@ class KernelRidgeCV(KernelModel):
         lams: Sequence[float] | None = None,
         *,
         rhos: Mapping[str, Sequence[float]] | None = None,
+        learn_weights: bool = False,
         cv: Any = 5,
         center: bool = True,
         solver: str = "auto",
@@ -66,6 +70,7 @@ class KernelRidgeCV(KernelModel):
         self.sigmas = sigmas
         self.lams = lams
         self.rhos = rhos
+        self.learn_weights = learn_weights
         self.cv = cv
         self.center = center
         self.solver = solver
@@ -84,11 +89,17 @@ class KernelRidgeCV(KernelModel):
 
     def _tune_and_solve(self, training: Training, labels: Any) -> None:
         rhos = self._checked_rhos(training)
+        learns_weights = self._learns_weights(training)
         features = self._adopt(training)
         # Refuse a final fit that cannot run before the search, not after it.
         plan_fit(features, self.solver)
         start = time.perf_counter()
-        grid = self._search(training, rhos, labels)
+        tuned = None
+        if learns_weights:
+            training = training._replace(unseen=weighting.unseen_rows(training.groups))
+            tuned = weighting.learn_weights(training, self.random_state)
+            features = self._features(training.data)
+        grid = self._search(training, rhos, labels, tuned)
         self.tuning_seconds_ = time.perf_counter() - start
         self.sigmas_, self.lams_ = np.array(grid.sigmas), np.array(grid.lams)
         self.cv_mae_ = grid.errors.reshape(*map(len, rhos.values()), *grid.errors.shape[1:])
@@ -102,7 +113,7 @@ class KernelRidgeCV(KernelModel):
             try:
                 self._solve(training, features, sigma, lam)
             except SolverError as error:
-                # All rows can be worse conditioned than a fold: strike out this λ and those under it.
+                # All rows can be worse conditioned than a fold: strike out this λ and lower ones.
                 failure, failed_lam = SolverError(*error.args), lam
                 self.cv_mae_[..., self.lams_ <= lam] = np.inf
                 continue
@@ -112,7 +123,22 @@ class KernelRidgeCV(KernelModel):
         assert failure is not None
         raise failure
 
-    def _search(self, training: Training, rhos: dict[str, list[float]], labels: Any) -> Grid:
+    def _learns_weights(self, training: Training) -> bool:
+        descriptor = training.descriptor
+        suited = (
+            isinstance(descriptor, MBTR)
+            and descriptor.weights is None
+            and training.kernel == "gaussian"
+        )
+        if self.learn_weights and not suited:
+            raise ValueError(
+                "learn_weights=True needs the Gaussian kernel and an MBTR with no weights given."
+            )
+        return self.learn_weights
+
+    def _search(
+        self, training: Training, rhos: dict[str, list[float]], labels: Any, tuned: Tuned | None
+    ) -> Grid:
         sigmas = None if self.sigmas is None else _checked_axis("sigmas", self.sigmas)
         lams = None if self.lams is None else _checked_axis("lams", self.lams, or_zero=True)
         combinations = itertools.product(*rhos.values())
@@ -142,9 +168,12 @@ class KernelRidgeCV(KernelModel):
         with progress("Tuning", None) as advance:
             table = table_on(_COARSE_ROWS)
             scale = table.typical_distance(start)
-            first = sigmas or tuning.sigma_axis(2 * scale, scale)
-            coarse = tuning.grow(table, [start], first, lams or tuning.coarse_lams(), advance)
-            sigma, lam = coarse.ranked()[0][1], coarse.safest_lam()
+            if tuned is None:
+                first = sigmas or tuning.sigma_axis(2 * scale, scale)
+                coarse = tuning.grow(table, [start], first, lams or tuning.coarse_lams(), advance)
+                sigma, lam = coarse.ranked()[0][1], coarse.safest_lam()
+            else:
+                sigma, lam = tuned.sigma, tuned.lam
             if free_widths and start:
                 best, sigma = tuning.tune_widths(table, start, sigma, lam, advance)
                 widths = [best]

@@ -13,6 +13,7 @@ from krrjax.descriptors.base import Descriptor
 from krrjax.descriptors.coulomb import CoulombMatrix
 from krrjax.descriptors.dscribe import DScribeDescriptor, dscribe_settings, rebuild_dscribe
 from krrjax.descriptors.mbtr import MBTR
+from krrjax.descriptors.orbital import ORBITAL_ARRAYS, OrbitalMBTR, OrbitalMolecules
 from krrjax.engine.features import SLAB, dense_features, slab_count
 from krrjax.engine.runtime import float64
 from krrjax.models.base import KernelModel, on_host
@@ -21,7 +22,9 @@ from krrjax.models.intervals import Calibration
 from krrjax.models.modelfile import ModelFile
 from krrjax.molecules.container import Molecules
 
-DESCRIPTORS: dict[str, type[Descriptor]] = {"MBTR": MBTR, "CoulombMatrix": CoulombMatrix}
+DESCRIPTORS: dict[str, type[Descriptor]] = {
+    kind.__name__: kind for kind in (MBTR, CoulombMatrix, OrbitalMBTR)
+}
 
 # Fitted attributes that are stored in a form of their own.
 _OWN_FORM = ("descriptor_", "molecules_", "domain_", "tiles_", "calibration_")
@@ -47,9 +50,8 @@ def to_model_file(model: KernelModel) -> ModelFile:
         settings["descriptor"] = _descriptor_settings(model.descriptor_, probe)
         settings["descriptor"]["fitted"] = _fitted_state(model.descriptor_, "descriptor", arrays)
         settings["domain"] = asdict(model.domain_)
-        arrays |= {
-            f"molecules.{name}": getattr(model.molecules_, name) for name in _MOLECULE_ARRAYS
-        }
+        names = _MOLECULE_ARRAYS + ORBITAL_ARRAYS * isinstance(model.molecules_, OrbitalMolecules)
+        arrays |= {f"molecules.{name}": getattr(model.molecules_, name) for name in names}
     return ModelFile(type(model).__name__, settings | {"parameters": parameters}, arrays)
 
 
@@ -70,7 +72,8 @@ def from_model_file(kind: type[KernelModel], contents: ModelFile) -> KernelModel
         _restore(descriptor, settings["descriptor"]["fitted"] | _section(arrays, "descriptor"))
         model.descriptor_, model.domain_ = descriptor, Domain(**settings["domain"])
         geometry = model.domain_.geometry
-        model.molecules_ = Molecules(**_section(arrays, "molecules"), geometry=geometry)
+        container = OrbitalMolecules if isinstance(descriptor, OrbitalMBTR) else Molecules
+        model.molecules_ = container(**_section(arrays, "molecules"), geometry=geometry)
         features = descriptor.features(model.molecules_, model.kernel_)
     else:
         model.descriptor_ = None

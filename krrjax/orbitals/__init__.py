@@ -1,0 +1,1 @@
+"""Frontier orbitals from one GFN2-xTB single point for each molecule."""
