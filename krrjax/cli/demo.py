@@ -25,6 +25,7 @@ def demo(
 
     import krrjax
     from krrjax.engine.runtime import describe_device
+    from krrjax.orbitals.xtb import HOW_TO_INSTALL, xtb_installed
     from krrjax.studies.plots import parity_plot, save_figure
 
     molecules = krrjax.datasets.qm9_sample()
@@ -36,13 +37,16 @@ def demo(
         "Coulomb matrix": krrjax.KernelRidgeCV(descriptor=krrjax.CoulombMatrix()),
         "MBTR": krrjax.KernelRidgeCV(descriptor=krrjax.MBTR()),
     }
+    if xtb_installed():
+        models["Orbital (xTB)"] = krrjax.OrbitalModel(orbital="homo")
     table = Table("Model", "MAE eV", "RMSE eV", "R²", "Tune s", "Fit s", "Predict s", box=None)
     results = {}
     for name, model in models.items():
         model.fit(training, training.properties["homo"])
         fitted = time.perf_counter()
         predicted = model.predict(test)
-        seconds = (model.tuning_seconds_, model.fit_seconds_, time.perf_counter() - fitted)
+        fit_seconds = model.fit_seconds_ + getattr(model, "xtb_seconds_", 0)
+        seconds = (model.tuning_seconds_, fit_seconds, time.perf_counter() - fitted)
         scores = (metrics.mean_absolute_error, metrics.root_mean_squared_error, metrics.r2_score)
         table.add_row(
             name,
@@ -51,6 +55,8 @@ def demo(
         )
         results[name] = reference, predicted
     Console().print(table)
+    note = "The orbital model runs xTB on each molecule; Fit and Predict include that time."
+    typer.echo(note if xtb_installed() else HOW_TO_INSTALL)
     save_figure(parity_plot(results), plot)
     typer.echo(f"Parity plot: {plot}")
     typer.echo(f"Total, with compilation: {time.perf_counter() - start:.0f} s")

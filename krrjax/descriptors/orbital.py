@@ -27,14 +27,12 @@ _MBTR: dict[str, Any] = {
     "rho3": 0.07,
     "grid2": (0.0, 1.2, 100),
     "grid3": (-1.1, 1.1, 50),
-    "decay2": 0.5,
-    "decay3": 0.5,
+    "decay2": 0.9,
+    "decay3": 0.7,
     "threshold": 1e-3,
     "power": 0.5,
     "scaling": "spread",
 }
-# Softer than the contest of the levels, since one that narrowly lost may be the true frontier.
-_MIXING_EV = 0.3
 # A summary that varies less than this over the training set holds only numerical noise.
 _LEAST_SPREAD = 1e-3
 _MOLECULES_AT_ONCE = 1024
@@ -89,18 +87,18 @@ class OrbitalMolecules(Molecules):
             for index, side in enumerate(sides):
                 found = [levels[row][index] for row in rows.tolist()]
                 ladder = Ladder.of(found, present_elements(batch, species), side)
-                estimates[rows, index] = ladder.contest(corrections[index])[0]
                 mixed = _mixed_orbital(batch, found, ladder, corrections[index])
-                shares[atoms, index], traits[rows, index], summaries[rows, index] = mixed
+                estimates[rows, index], shares[atoms, index] = mixed[:2]
+                traits[rows, index], summaries[rows, index] = mixed[2:]
         plain = {one.name: getattr(molecules, one.name) for one in fields(Molecules)}
         return cls(**plain, shares=shares, traits=traits, summaries=summaries, estimates=estimates)
 
 
 def _mixed_orbital(
     molecules: Molecules, levels: Sequence[Levels], ladder: Ladder, corrections: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Shares, traits and summaries. Degenerate levels are mixed before anything is squared."""
-    tops, mixture = ladder.contest(corrections, _MIXING_EV)
+) -> tuple[np.ndarray, ...]:
+    """Estimates, shares, traits and summaries. Levels are mixed before anything is squared."""
+    tops, mixture = ladder.contest(corrections)
     parts = np.split(mixture, ladder.starts[1:])
     shares = np.concatenate(
         [part @ one.populations for part, one in zip(parts, levels, strict=True)]
@@ -119,7 +117,7 @@ def _mixed_orbital(
         *(repulsions, np.bincount(molecules.owners(), shares**2), np.log(molecules.sizes)),
         totals[:, 1:],
     ]
-    return shares, traits, np.column_stack(summaries)
+    return tops, shares, traits, np.column_stack(summaries)
 
 
 class _WeightedMBTR(MBTR):

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from krrjax.descriptors.orbital import OrbitalMBTR, OrbitalMolecules
+from krrjax.engine.plan import plan_solve
 from krrjax.engine.runtime import core_count, float64
 from krrjax.models.base import Training
 from krrjax.models.folds import make_folds
@@ -98,6 +99,7 @@ class OrbitalModel(KernelRidgeCV):
             make_folds(self.cv, np.arange(len(values)), values, training.groups, labels, 0)
         if training.groups.max() == 0:
             raise ValueError("All the molecules are copies of one, or in one group. Add others.")
+        plan_solve(len(values), 0, self.solver)
         raise_first(training.data, xtb_faults(training.data))
         return SIDES_OF[self.orbital]
 

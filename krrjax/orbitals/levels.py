@@ -20,7 +20,8 @@ _TOWARDS_GAP = {"homo": 1.0, "lumo": -1.0}
 # Model files depend on these two: they change only together with `METHOD`.
 _SOFTNESS_EV = 0.2
 _FADE_EV = 0.5
-_RIDGE = 1e-3
+# Strong enough to leave the kernel some signal: residuals of an overfitted line look like noise.
+_RIDGE = 0.1
 _MOST_EVALUATIONS = 25
 
 
@@ -61,13 +62,11 @@ class Ladder(NamedTuple):
         """The columns of a design: traits by element, their sums, the shift and the height."""
         return np.split(design, [-len(TRAITS) - 2, -2, -1], axis=1)
 
-    def contest(
-        self, coefficients: np.ndarray, softness: float = _SOFTNESS_EV
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def contest(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The smooth maximum of the corrected levels, shape (n,), and their shares in it, (L,)."""
-        scores = (self.heights + self.design @ coefficients) / softness + np.log(self.fades)
+        scores = (self.heights + self.design @ coefficients) / _SOFTNESS_EV + np.log(self.fades)
         tops = np.logaddexp.reduceat(scores, self.starts)
-        return softness * tops, np.exp(scores - tops[self.owners])
+        return _SOFTNESS_EV * tops, np.exp(scores - tops[self.owners])
 
     def mean(self, shares: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Values of shape (L, c) as each molecule's weighted mean, shape (n, c)."""
