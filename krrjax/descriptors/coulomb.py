@@ -1,6 +1,6 @@
 """The sorted Coulomb matrix (Rupp, Tkatchenko, Müller and von Lilienfeld 2012)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ from krrjax.engine.features import (
 from krrjax.engine.runtime import float64
 from krrjax.molecules.checks import raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
+from krrjax.molecules.elements import NUMBERS
 
 # Relative differences under these are rounding: between row norms, and between entries.
 _NORM_TIE = 1e-8
@@ -39,21 +40,33 @@ class CoulombMatrix(Descriptor):
     Args:
         n_atoms_max: The side of the matrices that `transform` gives. Default: the largest
             training molecule. A model with `descriptor=CoulombMatrix()` needs no such limit.
+        species: Symbols or atomic numbers to accept. Default: those in training.
     """
 
     default_kernel = "laplacian"
 
-    def __init__(self, n_atoms_max: int | None = None) -> None:
+    def __init__(
+        self, n_atoms_max: int | None = None, *, species: Sequence[int | str] | None = None
+    ) -> None:
         self.n_atoms_max = n_atoms_max
+        self.species = species
 
     def fit(self, X: Any, y: Any = None) -> Self:
         molecules = valid_molecules(X)
         side = molecules.sizes.max() if self.n_atoms_max is None else self.n_atoms_max
         if not isinstance(side, Integral) or side < 1:
             raise ValueError(f"n_atoms_max must be a whole number above 0, not {side!r}.")
-        self.species_ = np.unique(molecules.numbers)
+        self.species_ = np.unique(molecules.numbers if self.species is None else self._numbers())
+        raise_first(molecules, self.faults(molecules))
         self.n_atoms_max_ = int(side)
         return self
+
+    def _numbers(self) -> list[int]:
+        species: Sequence[Any] = [] if self.species is None else self.species
+        numbers = [NUMBERS.get(element, element) for element in species]
+        if not numbers or not set(numbers) <= set(NUMBERS.values()):
+            raise ValueError(f"species must be element symbols or atomic numbers: {species!r}.")
+        return numbers
 
     def transform(self, X: Any) -> np.ndarray:
         """Whole zero-padded matrices, row by row as in DScribe: shape (n, n_atoms_max²)."""
