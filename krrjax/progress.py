@@ -1,4 +1,4 @@
-"""Progress bars for long work, on standard error and only on a terminal."""
+"""Progress bars for long work, on standard error."""
 
 import sys
 import threading
@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 QUIET_SECONDS = 0.5
+# Without a terminal: when the first estimate is made, and the least time worth a line.
+FIRST_ESTIMATE_SECONDS = 30.0
+LONG_SECONDS = 180.0
 
 _state = threading.local()
 
@@ -16,9 +19,13 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
     """Yield `advance(amount)`. The bar appears once the work has proved slow.
 
     Inside another bar it stays silent, so a search shows one bar and not one for each fit.
+    Without a terminal, as in a batch job's log, only work of minutes gives a few lines.
     """
-    if not sys.stderr.isatty() or getattr(_state, "busy", False):
+    if getattr(_state, "busy", False):
         yield lambda amount: None
+        return
+    if not sys.stderr.isatty():
+        yield _estimates(description, total)
         return
 
     from rich.console import Console
@@ -40,3 +47,20 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
         _state.busy = False
         if bar.live.is_started:
             bar.stop()
+
+
+def _estimates(description: str, total: float | None) -> Callable[[float], None]:
+    start, done, due = time.monotonic(), 0.0, FIRST_ESTIMATE_SECONDS
+
+    def advance(amount: float) -> None:
+        nonlocal done, due
+        done += amount
+        elapsed = time.monotonic() - start
+        if not total or done <= 0 or elapsed < due:
+            return
+        due = 3 * elapsed
+        if (left := elapsed * (total / done - 1)) >= LONG_SECONDS:
+            share = f"{done / total:.0%}"
+            print(f"{description}: {share} done, about {left / 60:.0f} min left", file=sys.stderr)
+
+    return advance

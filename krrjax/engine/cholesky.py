@@ -10,7 +10,7 @@ from jax.scipy.linalg import solve_triangular
 
 from krrjax.engine.features import SLAB
 from krrjax.engine.runtime import matmul
-from krrjax.engine.system import System
+from krrjax.engine.system import System, Watcher
 
 # Tile (i, j) of L, for j ≤ i, is factor[i][j].
 Factor = list[list[jax.Array]]
@@ -19,7 +19,12 @@ _PRODUCTS_IN_CALL = 4
 
 
 def factorise(
-    system: System, advance: Callable[[float], None], *, mixed: bool = False, shift: float = 0.0
+    system: System,
+    advance: Callable[[float], None],
+    watch: Watcher = lambda i, j, tile: None,
+    *,
+    mixed: bool = False,
+    shift: float = 0.0,
 ) -> Factor | None:
     """L with L·Lᵀ = K + λI, or None if that is not positive definite.
 
@@ -35,6 +40,7 @@ def factorise(
     for j in range(side):
         for i in range(j, side):
             tile, done = system.tile(i, j), 0
+            watch(i, j, tile)
             if mixed and j:
                 tile = subtract_outer(tile, factor[i][:1], factor[j][:1])
                 tile, done = _to_float32(tile, shift * (i == j)), 1

@@ -33,7 +33,7 @@ def conjugate_gradients(
     """
     checkpoint = _Checkpoint(system, sides)
     solution = checkpoint.load()
-    residual = sides - system.times(solution)[0] * masks if solution.any() else sides.copy()
+    residual = sides - system.times(solution) * masks if solution.any() else sides.copy()
     # A margin for the drift between the recurrence's residual and the true one.
     goals = 0.8 * tol * np.linalg.norm(sides, axis=1)
     direction, previous, change = np.zeros_like(sides), np.zeros(len(sides)), np.zeros_like(sides)
@@ -51,7 +51,7 @@ def conjugate_gradients(
             # Polak and Ribière's form, which bears a float32 preconditioner's rounding.
             momentum = _ratio(_dots(preconditioned, change), previous)
             direction = preconditioned + momentum[:, None] * direction
-            product = system.times(direction)[0] * masks
+            product = system.times(direction) * masks
             previous = _dots(preconditioned, residual)
             length = _ratio(previous, _dots(direction, product)) * (excess > 1e-3)
             change = -length[:, None] * product

@@ -1,6 +1,8 @@
 """Exact cross-validation over a grid of σ and λ, from one matrix of distances."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -10,7 +12,7 @@ import numpy as np
 from krrjax.engine import band as banded
 from krrjax.engine import memory
 from krrjax.engine.features import in_steps, pad_rows
-from krrjax.engine.runtime import float64, matmul, tiling
+from krrjax.engine.runtime import core_count, default_device, float64, matmul, on_cpu, tiling
 
 # Training and test rows.
 Fold = tuple[np.ndarray, np.ndarray]
@@ -67,24 +69,43 @@ def cross_validate(
         Shape (rates, lams). A cell whose matrix is not positive definite is infinite.
     """
     on_device = jax.device_put(distances)
-    errors = np.zeros((len(rates), len(lams)))
-    for index, rate in enumerate(rates):
-        if folds is None:
-            errors[index] = _leave_one_out(on_device, targets, rate, lams, center)
-            advance(1)
-            continue
-        longest = max(len(train) for train, _ in folds)
-        for train, test in folds:
-            layout = _Layout.of(train, longest)
-            offset = targets[train].mean(axis=0) * center
-            panels = _reduce(on_device, layout, rate)
-            weights = _solve(panels, layout.spread(targets[train] - offset), lams)
-            predicted = _predict(on_device, layout, test, rate, weights)
-            predicted = predicted.reshape(len(test), len(lams), -1) + offset
-            errors[index] += np.abs(predicted - targets[test, None]).mean(axis=(0, 2)) / len(folds)
-            del panels
-            advance(1 / len(folds))
-    return np.where(np.isfinite(errors), errors, np.inf)
+    device = default_device()
+    splits: Sequence[Fold | None] = [None] if folds is None else folds
+    longest = len(targets) if folds is None else max(len(train) for train, _ in folds)
+
+    def run(job: tuple[float, Fold | None]) -> np.ndarray:
+        rate, fold = job
+        with float64(), jax.default_device(device):
+            if fold is None:
+                return _leave_one_out(on_device, targets, rate, lams, center)
+            return _one_fold(on_device, targets, fold, longest, rate, lams, center)
+
+    # A reduction has serial steps, during which another can have the cores.
+    fitting = min(memory.free_bytes() / search_bytes(len(targets), folds), core_count(), 8)
+    errors = []
+    with ThreadPoolExecutor(max(1, int(fitting)) if on_cpu() else 1) as pool:
+        for found in pool.map(run, itertools.product(rates, splits)):
+            errors.append(found)
+            advance(1 / len(splits))
+    table = np.reshape(errors, (len(rates), len(splits), len(lams))).mean(axis=1)
+    return np.where(np.isfinite(table), table, np.inf)
+
+
+def _one_fold(
+    distances: jax.Array,
+    targets: np.ndarray,
+    fold: Fold,
+    longest: int,
+    rate: float,
+    lams: np.ndarray,
+    center: bool,
+) -> np.ndarray:
+    train, test = fold
+    layout = _Layout.of(train, longest)
+    offset = targets[train].mean(axis=0) * center
+    weights = _solve(_reduce(distances, layout, rate), layout.spread(targets[train] - offset), lams)
+    predicted = _predict(distances, layout, test, rate, weights).reshape(len(test), len(lams), -1)
+    return np.abs(predicted + offset - targets[test, None]).mean(axis=(0, 2))
 
 
 def _leave_one_out(

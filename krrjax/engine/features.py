@@ -102,13 +102,15 @@ def slab_count(columns: int) -> int:
 
 
 def split_into_slabs(values: np.ndarray, first: int = 0) -> Slabs:
-    """Cut (rows, columns) into slabs numbered from `first`, and leave out the empty ones."""
+    """Cut (rows, columns) into slabs numbered from `first`.
+
+    Slabs of zeros stay: which those are depends on ρ, and compiled shapes must not.
+    """
     slabs = {}
     for number, start in enumerate(range(0, values.shape[1], SLAB), first):
         slab = values[:, start : start + SLAB]
-        if slab.any():
-            missing = SLAB - slab.shape[1]
-            slabs[number] = np.pad(slab, ((0, 0), (0, missing))) if missing else slab
+        missing = SLAB - slab.shape[1]
+        slabs[number] = np.pad(slab, ((0, 0), (0, missing))) if missing else slab
     return slabs
 
 

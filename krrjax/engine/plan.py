@@ -64,7 +64,7 @@ def _iterative_plan(count: int, size: int, device_count: int, room: float) -> Pl
         return 8 * rank * (count // device_count + 2 * size + 5 * rank)
 
     rank = _MAX_RANK
-    while rank > PIVOTS_AT_ONCE and (rank > count // 2 or needs(rank) > room / 2):
+    while rank > min(PIVOTS_AT_ONCE, size) and (rank > count // 2 or needs(rank) > room / 2):
         rank //= 2
     return Plan("cg", needs(rank), rank)
 

@@ -9,49 +9,29 @@ import numpy as np
 from krrjax.engine import cholesky, memory
 from krrjax.engine.conjugate import conjugate_gradients
 from krrjax.engine.devices import Devices
-from krrjax.engine.features import Features, Tile, pad_rows
+from krrjax.engine.features import Features, Tile
+from krrjax.engine.holdout import HELD_OUT_ROWS, HeldOut, Tail, rows_to_hold_out
 from krrjax.engine.kernels import Kernel
 from krrjax.engine.nystrom import Nystrom
 from krrjax.engine.plan import Plan, plan_solve
 from krrjax.engine.runtime import float64, tile_rows
-from krrjax.engine.system import SolverError, System
+from krrjax.engine.system import SolverError, System, Watcher
 from krrjax.progress import progress
-
-HELD_OUT_ROWS = 2048
-
-
-class HeldOut(NamedTuple):
-    """How the model does on c training rows when they and their groups are left out.
-
-    Attributes:
-        rows: Their indices, shape (c,).
-        residuals: Target less prediction, shape (c, t).
-        similarity: Each one's greatest kernel value with a row left in, shape (c,).
-    """
-
-    rows: np.ndarray
-    residuals: np.ndarray
-    similarity: np.ndarray
 
 
 class Solution(NamedTuple):
-    """Weights of shape (n, t); `residual` is the largest ‖y − (K + λI)α‖ / ‖y‖ over targets."""
+    """Weights of shape (n, t).
+
+    `residual` is the largest ‖y − (K + λI)α‖ / ‖y‖ over the targets. It is None where rounding
+    is too small to matter, and `true_residual` then gives it on demand.
+    """
 
     weights: np.ndarray
     tiles: list[Tile]
     plan: Plan
-    residual: float
+    residual: float | None
     iterations: int
     held_out: HeldOut
-
-
-def rows_to_hold_out(groups: np.ndarray, wanted: int) -> np.ndarray:
-    """Whole groups in seeded random order, about `wanted` rows in all."""
-    sizes = np.bincount(groups)
-    order = np.random.default_rng(0).permutation(len(sizes))
-    order = order[sizes[order] <= 2 * HELD_OUT_ROWS]
-    chosen = order[np.cumsum(sizes[order]) - sizes[order] < wanted]
-    return np.flatnonzero(np.isin(groups, chosen))
 
 
 @float64()
@@ -79,70 +59,85 @@ def solve(
     plan = plan_fit(features, solver)
     direct = plan.solver == "cholesky"
     count, size = len(features), tile_rows(len(features))
-    tail = rows_to_hold_out(groups, HELD_OUT_ROWS if direct else min(HELD_OUT_ROWS, count // 5))
-    rest = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(count), tail))
+    last = rows_to_hold_out(groups, HELD_OUT_ROWS if direct else min(HELD_OUT_ROWS, count // 5))
+    rest = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(count), last))
     # The float64 column of `mixed` only works if its rows stand for the whole set.
-    sections = [*np.split(rest, [size * (plan.solver == "mixed")]), tail]
+    sections = [*np.split(rest, [size * (plan.solver == "mixed")]), last]
     order = np.concatenate([features.sorted_rows(rows) for rows in sections])
     tiles = features.held_tiles(order, size, kernel.name)
     system = System(tiles, kernel, lam, Devices(shared=not direct))
-    tail_span = slice(count - len(tail), count)
-    groups = pad_rows(groups[order], system.side * size)
-    sides = system.vectors(targets)
-    masks = np.ones_like(sides)
-
+    sides, groups = system.vectors(targets), groups[order]
+    residual: float | None
     if direct:
-        weights, residuals = _solve_directly(system, sides, groups, tail_span)
-        iterations = 0
+        tail, iterations = Tail(system, len(last), groups), 0
+        weights, residuals, residual = _solve_directly(system, sides, tail, tol)
     else:
-        # A second model, without the last rows, shares every product with the first.
+        # Without a factor, the last rows can only be left out all together.
+        groups[len(rest) :] = -1
+        tail = Tail(system, len(last), groups)
         _check_same_problem(system, sides)
-        masks = np.vstack([masks, masks * (np.arange(masks.shape[1]) < tail_span.start)])
-        sides = np.vstack([sides, sides])
-        groups[tail_span] = -1
+        # A second model, without those rows, shares every product with the first.
+        masks = np.ones((2, *sides.shape))
+        masks[1, :, len(rest) :] = 0
+        masks, sides = masks.reshape(-1, sides.shape[1]), np.vstack([sides, sides])
         precondition = _preconditioner(system, features, plan, masks)
         weights, iterations = conjugate_gradients(system, sides * masks, masks, precondition, tol)
         del precondition
+        misfit = _misfit(system, sides, weights, tail.see)
+        relative = _relative(misfit * masks, sides * masks)
+        _check_residual(system, plan.solver, relative.max(), tol)
+        weights, residual = np.split(weights, 2)[0], float(np.split(relative, 2)[0].max())
+        residuals = np.split(misfit, 2)[1][:, tail.span].T
+    held_out = tail.held_out(residuals)
+    return Solution(system.columns(weights), tiles, plan, residual, iterations, held_out)
 
-    with progress("Checking the residual", 1) as advance:
-        product, similarity = system.times(weights, advance, groups)
-    misfit = sides - product
-    lengths = np.linalg.norm(sides * masks, axis=1)
-    relative = np.linalg.norm(misfit * masks, axis=1) / np.where(lengths > 0, lengths, 1)
-    if not relative.max() <= tol:
-        raise SolverError(
-            f"The {plan.solver} solver reached a relative residual of {relative.max():.1e}, not "
-            f"tol={tol:g}. {_ill_conditioned(system)}"
-        )
-    target_count = targets.shape[1]
-    if not direct:
-        residuals = misfit[target_count:, tail_span].T
-    held_out = HeldOut(order[tail_span], residuals, similarity[tail_span])
-    residual = float(relative[:target_count].max())
-    weights = system.columns(weights[:target_count])
-    return Solution(weights, tiles, plan, residual, iterations, held_out)
+
+@float64()
+def true_residual(
+    tiles: list[Tile], kernel: Kernel, lam: float, targets: np.ndarray, weights: np.ndarray
+) -> float:
+    """The largest ‖y − (K + λI)α‖ / ‖y‖ over the columns, from kernel tiles made afresh."""
+    system = System(tiles, kernel, lam, Devices(shared=False))
+    sides = system.vectors(targets)
+    return float(_relative(_misfit(system, sides, system.vectors(weights)), sides).max())
 
 
 def _solve_directly(
-    system: System, sides: np.ndarray, groups: np.ndarray, tail: slice
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and, with A = (K + λI)⁻¹, each last group's residuals (A_II)⁻¹α_I."""
+    system: System, sides: np.ndarray, tail: Tail, tol: float
+) -> tuple[np.ndarray, np.ndarray, float | None]:
     with progress("Factorising", 1) as advance:
-        factor = cholesky.factorise(system, advance)
+        factor = cholesky.factorise(system, advance, tail.see)
     if factor is None:
         raise SolverError(f"K + λI is not positive definite. {_ill_conditioned(system)}")
     weights = cholesky.solve(system, factor, sides, np.ones_like(sides))
-    first = min(tail.start // system.size, system.side - 1)
-    skipped = first * system.size
-    inverse = cholesky.trailing_inverse(factor, first)[tail.start - skipped : tail.stop - skipped]
-    own = weights[:, tail].T
-    residuals = own / np.einsum("ij,ij->i", inverse, inverse)[:, None]
-    labels, sizes = np.unique(groups[tail], return_counts=True)
-    for label in labels[sizes > 1]:
-        members = groups[tail] == label
-        block = inverse[members]
-        residuals[members] = np.linalg.solve(block @ block.T, own[members])
-    return weights, residuals
+    # Cholesky's residual is about ε·‖K‖·‖α‖, and ‖K‖ ≤ n. Checking it makes every tile again,
+    # so that waits to be asked for unless it could come anywhere near the tolerance.
+    rounding = np.finfo(float).eps * (len(system.order) + system.lam) * _relative(weights, sides)
+    residual = None
+    if not 100 * rounding.max() < tol:
+        residual = float(_relative(_misfit(system, sides, weights), sides).max())
+        _check_residual(system, "cholesky", residual, tol)
+    return weights, tail.residuals(factor, weights), residual
+
+
+def _misfit(
+    system: System, sides: np.ndarray, weights: np.ndarray, watch: Watcher = lambda i, j, tile: None
+) -> np.ndarray:
+    with progress("Checking the residual", 1) as advance:
+        return sides - system.times(weights, advance, watch)
+
+
+def _relative(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(sides, axis=1)
+    return np.linalg.norm(vectors, axis=1) / np.where(lengths > 0, lengths, 1)
+
+
+def _check_residual(system: System, solver: str, residual: float, tol: float) -> None:
+    if not residual <= tol:
+        raise SolverError(
+            f"The {solver} solver reached a relative residual of {residual:.1e}, not "
+            f"tol={tol:g}. {_ill_conditioned(system)}"
+        )
 
 
 def _preconditioner(

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from krrjax.engine.devices import Devices
 from krrjax.engine.features import Tile, pad_rows
 from krrjax.engine.kernels import Kernel
 from krrjax.engine.runtime import matmul
+
+# Is shown each tile (i, j) of the lower triangle as it is made.
+Watcher = Callable[[int, int, jax.Array], None]
 
 
 class SolverError(ValueError):
@@ -47,34 +49,24 @@ class System:
         self,
         vectors: np.ndarray,
         advance: Callable[[float], None] = lambda share: None,
-        groups: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The product in float64, from one triangle that is dealt over the devices.
-
-        With `groups` (a number for each padded row), the second result is each row's greatest
-        kernel value with a row of another group.
-        """
+        watch: Watcher = lambda i, j, tile: None,
+    ) -> np.ndarray:
+        """The product in float64, from one triangle that is dealt over the devices."""
         local = self.devices.local
         inputs = {device: jax.device_put(self.split(vectors), device) for device in local}
         sums = {device: jax.device_put(self.split(0 * vectors), device) for device in local}
-        nearest = {d: jax.device_put(self.split(np.zeros(vectors.shape[1])), d) for d in local}
-        labels = None if groups is None else self.split(groups)
         pairs = [(i, j) for i in range(self.side) for j in range(i + 1)]
         mine = list(self.devices.deal(pairs))
         for done, (device, (i, j)) in enumerate(mine):
-            tile, out, near = self._cached_tile(device, i, j), sums[device], nearest[device]
+            tile, out = self._cached_tile(device, i, j), sums[device]
             across, down = tile_products(tile, inputs[device][i], inputs[device][j], out[i], out[j])
+            # On the diagonal the two are the same sum, and only one may count.
             out[j], out[i] = down, across
-            if labels is not None:
-                near[j], near[i] = _most_similar(tile, labels[i], labels[j], near[i], near[j])
+            watch(i, j, tile)
             if done % (16 * len(local)) == 0:
                 across.block_until_ready()
             advance(1 / len(mine))
-        product = self.devices.total({device: np.hstack(sums[device]) for device in local})
-        if groups is None:
-            return product, np.empty(0)
-        closest = np.max([np.hstack(parts) for parts in nearest.values()], axis=0)
-        return product, self.devices.gather(closest).max(axis=0)
+        return self.devices.total({device: np.hstack(sums[device]) for device in local})
 
     def _cached_tile(self, device: Any, i: int, j: int) -> jax.Array:
         cache, tiles = self._cache[device], self.copies[device]
@@ -93,11 +85,3 @@ def tile_products(
 ) -> tuple[jax.Array, jax.Array]:
     """What tile (i, j) and its mirror image add to parts i and j of a product."""
     return sum_i + matmul(tile, x_j.T).T, sum_j + matmul(x_i, tile)
-
-
-@jax.jit
-def _most_similar(
-    tile: jax.Array, groups_i: jax.Array, groups_j: jax.Array, best_i: jax.Array, best_j: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    others = jnp.where(groups_i[:, None] != groups_j[None, :], tile, 0)
-    return jnp.maximum(best_j, others.max(axis=0)), jnp.maximum(best_i, others.max(axis=1))

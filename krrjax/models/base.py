@@ -11,7 +11,7 @@ from krrjax.descriptors.base import Descriptor
 from krrjax.engine.features import Features, Tile, dense_centre, dense_features
 from krrjax.engine.kernels import Kernel, check_kernel, check_positive
 from krrjax.engine.predict import queries_at_once, weighted_sums
-from krrjax.engine.solve import HeldOut, solve
+from krrjax.engine.solve import solve, true_residual
 from krrjax.files import PathLike
 from krrjax.models import inputs
 from krrjax.models.domain import Domain
@@ -61,7 +61,6 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         dual_coef_: The weights α, shaped like y.
         intercept_: What was subtracted from each target, shape (t,).
         solver_: The solver that was used.
-        residual_: The true relative residual ‖y − (K + λI)α‖ / ‖y‖, the worst over targets.
         n_iter_: The steps of an iterative solver; 0 for "cholesky".
         held_out_mae_: Shape (t,). The error on up to about 2,000 training rows, each left out
             with its duplicates and its group.
@@ -74,9 +73,22 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
     solver: str
     tol: float
     embed: bool
+    _residual: float | None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "dual_coef_")
+
+    @property
+    def residual_(self) -> float:
+        """The true relative residual ‖y − (K + λI)α‖ / ‖y‖, the worst over targets.
+
+        After a well-conditioned Cholesky solve it is computed on first use, from a pass over K.
+        """
+        check_is_fitted(self)
+        if self._residual is None:
+            kernel, weights = Kernel(self.kernel_, self.sigma_), self._weights()
+            self._residual = true_residual(self.tiles_, kernel, self.lam_, self._sides, weights)
+        return self._residual
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions in the unit of y, shape (q,) or (q, t). Raises for a faulty molecule."""
@@ -139,17 +151,20 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
         self.sigma_, self.lam_, self.intercept_ = sigma, lam, offset
         self.solver_, self.matrix_bytes_ = found.plan.solver, found.plan.matrix_bytes
-        self.residual_, self.n_iter_ = found.residual, found.iterations
+        self._residual, self._sides = found.residual, targets.values - offset
+        self.n_iter_ = found.iterations
         self.target_names_, self.target_units_ = targets.names, targets.units
         self.tiles_ = on_host(found.tiles)
         held_out = found.held_out
         if training.unseen is not None:
-            fair = np.isin(held_out.rows, training.unseen)
-            held_out = HeldOut(*(field[fair] for field in held_out))
-        self.calibration_ = Calibration.fit(held_out)
+            held_out = held_out.only(training.unseen)
+        self.calibration_ = Calibration.fit(held_out, training.groups)
         errors = np.abs(held_out.residuals)
         self.held_out_mae_ = errors.mean(axis=0) if len(errors) else np.full(len(offset), np.nan)
         self.dual_coef_ = found.weights[:, 0] if targets.flat else found.weights
+
+    def _weights(self) -> np.ndarray:
+        return self.dual_coef_.reshape(len(self.dual_coef_), -1)
 
     def _features(self, data: Any) -> Features:
         if self.descriptor_ is None:
@@ -181,8 +196,8 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
         if strict and not len(data):
             raise ValueError("The set of molecules is empty.")
-        weights = self.dual_coef_.reshape(len(self.dual_coef_), -1)
-        values, widths = np.full((2, len(data), weights.shape[1]), np.nan)
+        weights = np.hstack([self._weights(), self.calibration_.weights])
+        values, widths = np.full((2, len(data), weights.shape[1] // 2), np.nan)
         kernel, faults, step = Kernel(self.kernel_, self.sigma_), {}, self._queries_at_once()
         with progress("Predicting", len(data)) as advance:
             for start in range(0, len(data), step):
@@ -198,8 +213,9 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 if len(rows):
                     queries = self._features(batch)
                     sums, similarity = weighted_sums(queries, self.tiles_, weights, kernel, advance)
+                    sums, excess = np.hsplit(sums, 2)
                     values[rows] = sums + self._baseline(batch)
-                    widths[rows] = quantile * self.calibration_.scales(similarity)
+                    widths[rows] = quantile * self.calibration_.scales(similarity, excess)
         if self.dual_coef_.ndim == 1:
             values, widths = values[:, 0], widths[:, 0]
         return Predictions(values, values - widths, values + widths, faults)

@@ -4,38 +4,53 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import cho_factor, lapack
 
-from krrjax.engine.solve import HeldOut
+from krrjax.engine.holdout import HeldOut
+from krrjax.engine.runtime import float64
+
+# Sizes of errors are mostly noise, so the model of them is heavily damped, and kept above zero.
+_DIFFICULTY_RIDGE = 3.0
+_LEAST_DIFFICULTY = 0.3
 
 
 class Calibration(NamedTuple):
-    """The width of an interval is a quantile of `scores` times (novelty + floor) ** power.
+    """An interval's half-width is a quantile of `scores` times noveltyᵖ · difficultyᵠ.
 
-    Novelty is −log of the greatest kernel value with a training row, which is proportional to
-    the distance from the nearest one.
+    Novelty grows with the distance from the nearest training row. Difficulty is a second kernel
+    model, of the size of the held-out errors nearby relative to their mean.
 
     Attributes:
         scores: The held-out |residuals| over their scales, sorted, shape (c, t).
-        floor: Keeps the width above zero on a training row.
-        powers: Fitted for each target, shape (t,).
+        floor: Added to the novelty, so that a training row's interval has a width.
+        powers: p and q for each target, shape (2, t).
+        weights: The weights of the difficulty model, shape (n, t).
     """
 
     scores: np.ndarray
     floor: np.ndarray
     powers: np.ndarray
+    weights: np.ndarray
 
     @classmethod
-    def fit(cls, held_out: HeldOut) -> Self:
-        errors, novelty = np.abs(held_out.residuals), _novelty(held_out.similarity)
+    def fit(cls, held_out: HeldOut, groups: np.ndarray) -> Self:
+        errors = np.abs(held_out.residuals)
+        weights = np.zeros((len(groups), errors.shape[1]))
         if not len(errors):
-            return cls(errors, np.array(1.0), np.ones(errors.shape[1]))
-        floor = 0.1 * np.median(novelty) + 1e-12
-        # The power under which Laplace-distributed errors of that scale are likeliest.
-        candidates = np.linspace(0.2, 1.5, 27)
-        logs = np.log(novelty + floor)
-        scaled = np.exp(-np.outer(candidates, logs - logs.mean())) @ errors
-        powers = candidates[scaled.argmin(axis=0)]
-        return cls(np.sort(errors / np.exp(np.outer(logs, powers)), axis=0), floor, powers)
+            return cls(errors, np.array(1.0), np.ones((2, errors.shape[1])), weights)
+        floor = np.array(0.1 * np.median(_novelty(held_out.similarity)) + 1e-12)
+        rows, weights_there, excess = _fit_difficulty(held_out, groups, errors)
+        weights[rows] = weights_there
+        logs = _log_factors(held_out.similarity, excess, floor)
+        # The powers under which Laplace-distributed errors of that scale are likeliest.
+        candidates = np.array(
+            [(p, q) for p in np.linspace(0.2, 1.2, 11) for q in (0, 0.5, 0.75, 1)]
+        )
+        centred = logs - logs.mean(axis=1, keepdims=True)
+        powers = candidates[
+            np.argmin([_over(errors, centred, one).sum(0) for one in candidates], 0)
+        ]
+        return cls(np.sort(_over(errors, logs, powers.T), axis=0), floor, powers.T, weights)
 
     def quantile(self, coverage: float) -> np.ndarray:
         """The score that a new row stays under with probability `coverage`, shape (t,)."""
@@ -50,9 +65,34 @@ class Calibration(NamedTuple):
             )
         return self.scores[max(rank, 1) - 1]
 
-    def scales(self, similarity: np.ndarray) -> np.ndarray:
-        """Shape (q, t), for queries with these greatest kernel values."""
-        return (_novelty(similarity)[:, None] + self.floor) ** self.powers
+    def scales(self, similarity: np.ndarray, excess: np.ndarray) -> np.ndarray:
+        """Shape (q, t), from queries' greatest kernel values and their sums over `weights`."""
+        return 1 / _over(np.ones(1), _log_factors(similarity, excess, self.floor), self.powers)
+
+
+@float64()
+def _fit_difficulty(
+    held_out: HeldOut, groups: np.ndarray, errors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows and weights of a model on one row of each group, and its held-out predictions."""
+    _, chosen, own = np.unique(groups[held_out.rows], return_index=True, return_inverse=True)
+    kernel = held_out.kernel.take(chosen, axis=1)
+    damped = kernel[chosen]
+    damped[np.diag_indices(len(chosen))] += _DIFFICULTY_RIDGE
+    inverse = np.triu(lapack.dpotri(cho_factor(damped.T, overwrite_a=True)[0], overwrite_c=True)[0])
+    inverse += np.triu(inverse, 1).T
+    weights = inverse @ (errors[chosen] / np.maximum(errors.mean(axis=0), 1e-300) - 1)
+    influence = np.einsum("ij,ij->i", kernel, inverse[own]) / inverse.diagonal()[own]
+    return held_out.rows[chosen], weights, kernel @ weights - influence[:, None] * weights[own]
+
+
+def _log_factors(similarity: np.ndarray, excess: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    novelty = np.broadcast_to(_novelty(similarity)[:, None] + floor, excess.shape)
+    return np.log([novelty, np.maximum(1 + excess, _LEAST_DIFFICULTY)])
+
+
+def _over(values: np.ndarray, logs: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    return values * np.exp(-powers[0] * logs[0] - powers[1] * logs[1])
 
 
 def _novelty(similarity: np.ndarray) -> np.ndarray:

@@ -41,6 +41,7 @@ def to_model_file(model: KernelModel) -> ModelFile:
     arrays = {f"calibration.{name}": value for name, value in model.calibration_._asdict().items()}
     settings["training_rows"] = len(model.dual_coef_)
     settings["fitted"] = _fitted_state(model, "model", arrays, (*_OWN_FORM, *_SUMMARY.values()))
+    settings["fitted"]["residual_"] = model.residual_
     if model.descriptor_ is None:
         arrays["rows"] = _centred_rows(model)
     else:
@@ -62,6 +63,7 @@ def from_model_file(kind: type[KernelModel], contents: ModelFile) -> KernelModel
         parameters["descriptor"] = _descriptor(parameters["descriptor"])
     model = kind(**parameters)
     _restore(model, settings["fitted"] | _section(arrays, "model"))
+    model._residual = vars(model).pop("residual_")
     model.target_names_, model.target_units_ = settings["targets"], settings["units"]
     model.held_out_mae_ = np.array(settings["held_out_mae"], float)
     model.calibration_ = Calibration(**_section(arrays, "calibration"))

@@ -1,0 +1,116 @@
+"""Run one measurement in a process of its own, and print tables of results."""
+
+import json
+import os
+import platform
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import krrjax
+from krrjax.molecules.container import Molecules
+
+OUTPUT = Path(__file__).parent / "output"
+
+Result = dict[str, Any]
+
+
+def isolated(
+    function: Callable[..., Result],
+    *,
+    limit_seconds: float | None = None,
+    environment: Mapping[str, str] | None = None,
+    **arguments: Any,
+) -> Result:
+    """`function(**arguments)` in a new process, plus its `peak_gib`; or {"failed": why}."""
+    module = sys.modules[function.__module__].__spec__
+    assert module is not None, "run benchmarks with python -m"
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "result.json")
+        job = json.dumps([module.name, function.__name__, arguments, str(answer)])
+        try:
+            process = subprocess.run(
+                [sys.executable, "-m", __name__, job],
+                cwd=Path(__file__).parents[1],
+                env={**os.environ, **(environment or {})},
+                timeout=limit_seconds,
+                capture_output=True,
+                text=True,
+            )
+        except subprocess.TimeoutExpired:
+            return {"failed": f"not finished after {limit_seconds:.0f} s"}
+        if process.returncode < 0:
+            return {"failed": f"crashed with signal {-process.returncode}"}
+        if process.returncode:
+            return {"failed": process.stderr.strip().rpartition("\n")[2][:200]}
+        return dict(json.loads(answer.read_text()))
+
+
+def timed(job: Callable[[], Any], warm_runs: int = 1) -> tuple[Result, Any]:
+    """The `first` call's seconds, the best `warm` call's, and the last call's value."""
+    seconds, value = [], None
+    for _ in range(1 + warm_runs):
+        value = None
+        start = time.perf_counter()
+        value = job()
+        seconds.append(time.perf_counter() - start)
+    return {"first": seconds[0], "warm": min(seconds[1:] or seconds)}, value
+
+
+def qm9_split(count: int, test: int, file: str | None = None) -> tuple[Molecules, Molecules]:
+    """Training and test molecules from opposite ends of one seeded shuffle of QM9."""
+    molecules = krrjax.datasets.load_compact(file) if file else krrjax.datasets.qm9()
+    if count + test > len(molecules):
+        raise ValueError(
+            f"{count + test:,} molecules are needed, and there are {len(molecules):,}."
+        )
+    order = np.random.default_rng(0).permutation(len(molecules))
+    return molecules[order[:count]], molecules[order[len(order) - test :]]
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent for large values."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return (
+        f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores, "
+        f"Python {platform.python_version()}, JAX {metadata.version('jax')}"
+    )
+
+
+def publish(path: Path, text: str) -> None:
+    """Print a report and save it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text + "\n", encoding="utf-8")
+    print(f"{text}\n\nSaved as {path}")
+
+
+def _peak_gib() -> float:
+    """The peak resident memory of this process; worker processes of a peer are not counted."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30
+
+
+if __name__ == "__main__":
+    module_name, function_name, keywords, answer_file = json.loads(sys.argv[1])
+    result = getattr(import_module(module_name), function_name)(**keywords)
+    text = json.dumps(result | {"peak_gib": _peak_gib()}, default=lambda array: array.tolist())
+    Path(answer_file).write_text(text)

@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+from sklearn.kernel_ridge import KernelRidge as Reference
+
+import krrjax
+from krrjax import progress
+from krrjax.engine import conjugate, holdout
+from krrjax.engine.features import dense_features
+from krrjax.engine.kernels import Kernel
+from krrjax.engine.solve import solve
+from krrjax.engine.system import SolverError, System
+from krrjax.files import cache_folder
+
+RANDOM = np.random.default_rng(0)
+X, QUERIES = RANDOM.normal(size=(2, 250, 8))
+Y = np.column_stack([np.sin(X[:, 0]) + 5, X[:, 1] * X[:, 2]])
+
+
+def reference(kernel, sigma, lam):
+    if kernel == "gaussian":
+        return Reference(kernel="rbf", gamma=0.5 / sigma**2, alpha=lam)
+    return Reference(kernel="laplacian", gamma=1 / sigma, alpha=lam)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
+@pytest.mark.parametrize("count", [1, 63, 64, 65, 250])
+def test_cholesky_matches_scikit_learn_at_any_size(kernel, count):
+    model = krrjax.KernelRidge(kernel, 3.0, 1e-4, center=False).fit(X[:count], Y[:count])
+    expected = reference(kernel, 3.0, 1e-4).fit(X[:count], Y[:count])
+    np.testing.assert_allclose(model.predict(QUERIES), expected.predict(QUERIES), atol=1e-8)
+    assert model.solver_ == "cholesky"
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
+@pytest.mark.parametrize("solver", ["mixed", "cg"])
+def test_other_solvers_give_the_exact_model(kernel, solver):
+    model = krrjax.KernelRidge(kernel, 6.0, 1e-7, center=False, solver=solver, tol=1e-9).fit(X, Y)
+    expected = reference(kernel, 6.0, 1e-7).fit(X, Y).predict(QUERIES)
+    np.testing.assert_allclose(model.predict(QUERIES), expected, atol=1e-6)
+    assert model.solver_ == solver and model.n_iter_ > 0
+
+
+def test_mixed_converges_where_float32_alone_cannot_factor():
+    K = krrjax.kernel_matrix(X, sigma=30.0) + 1e-8 * np.eye(len(X))
+    assert np.linalg.eigvalsh(K.astype(np.float32).astype(float)).min() < 0
+    exact, mixed = (
+        krrjax.KernelRidge(sigma=30.0, lam=1e-8, solver=solver).fit(X, Y).predict(QUERIES)
+        for solver in ("cholesky", "mixed")
+    )
+    np.testing.assert_allclose(mixed, exact, atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "mixed", "cg"])
+def test_the_reported_residual_is_the_true_one(solver):
+    model = krrjax.KernelRidge("laplacian", 20.0, 1e-3, solver=solver, tol=1e-3).fit(X, Y)
+    K = krrjax.kernel_matrix(X, kernel="laplacian", sigma=20.0) + 1e-3 * np.eye(len(X))
+    sides = Y - Y.mean(axis=0)
+    true = np.linalg.norm(sides - K @ model.dual_coef_, axis=0) / np.linalg.norm(sides, axis=0)
+    assert model.residual_ == pytest.approx(true.max(), rel=1e-3, abs=1e-13)
+    assert 0 < model.residual_ <= 1e-3
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "mixed", "cg"])
+def test_a_missed_tolerance_raises(solver, monkeypatch):
+    monkeypatch.setattr(conjugate, "MAX_ITERATIONS", 5)
+    with pytest.raises(
+        SolverError, match=f"{solver} solver reached a relative residual of .*1e-17"
+    ):
+        krrjax.KernelRidge(sigma=3.0, solver=solver, tol=1e-17).fit(X, Y)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "mixed", "cg"])
+def test_contradicting_duplicates_without_a_ridge_name_the_cause(solver):
+    model = krrjax.KernelRidge(sigma=3.0, lam=0, solver=solver)
+    with pytest.raises(ValueError, match=r"λ = 0 is too small.*duplicate rows"):
+        model.fit(np.vstack([X[:60], X[:60]]), np.arange(120.0))
+    with pytest.raises(ValueError, match="not fitted"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "mixed", "cg"])
+def test_held_out_residuals_are_those_of_a_refit(solver, monkeypatch):
+    monkeypatch.setattr("krrjax.engine.solve.HELD_OUT_ROWS", 100)
+    groups = np.minimum(np.arange(len(X)), 100 + np.arange(len(X)) // 3)
+    groups = np.unique(groups, return_inverse=True)[1]
+    features = dense_features(X, np.zeros(8))
+    found = solve(features, Y, groups, Kernel("gaussian", 3.0), 1e-2, solver, 1e-9).held_out
+    K = krrjax.kernel_matrix(X, sigma=3.0)
+    np.testing.assert_allclose(found.kernel, K[np.ix_(found.rows, found.rows)], atol=1e-12)
+    for place, row in list(enumerate(found.rows))[::7]:
+        kept = groups != groups[row] if solver == "cholesky" else ~np.isin(range(250), found.rows)
+        refit = reference("gaussian", 3.0, 1e-2).fit(X[kept], Y[kept]).predict(X[[row]])[0]
+        np.testing.assert_allclose(found.residuals[place], Y[row] - refit, atol=1e-6)
+        assert found.similarity[place] == pytest.approx(K[row, kept].max())
+
+
+def test_only_whole_groups_are_held_out():
+    groups = np.arange(9000) // 9
+    rows = holdout.rows_to_hold_out(groups, 2000)
+    assert 2000 <= len(rows) < 2009
+    assert set(np.bincount(groups[rows])) == {0, 9}
+
+
+def test_an_interrupted_solve_resumes_from_its_checkpoint(monkeypatch):
+    model = krrjax.KernelRidge("laplacian", 20.0, 1e-6, solver="cg", tol=1e-8)
+    expected, steps = model.fit(X, Y).dual_coef_, model.n_iter_
+    real, calls = System.times, iter(range(10**6))
+
+    def interrupted(*arguments):
+        if next(calls) == steps - 3:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(conjugate, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(System, "times", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, Y)
+    assert len(list(cache_folder().glob("checkpoints/*.npz"))) == 1
+    np.testing.assert_allclose(model.fit(X, Y).dual_coef_, expected, atol=1e-4)
+    assert model.n_iter_ < steps / 3
+    assert not list(cache_folder().glob("checkpoints/*"))
+
+
+def test_a_long_fit_estimates_its_time_in_a_log(monkeypatch, capsys):
+    krrjax.KernelRidge().fit(X, Y)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(progress, "FIRST_ESTIMATE_SECONDS", 0)
+    monkeypatch.setattr(progress, "LONG_SECONDS", 0)
+    krrjax.KernelRidge().fit(X, Y)
+    assert "Factorising: " in (lines := capsys.readouterr().err) and "min left" in lines
+
+
+def test_a_terminal_gets_a_bar(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    krrjax.KernelRidge().fit(X, Y)
+    printed = capsys.readouterr()
+    assert "Factorising" in printed.err and printed.out == ""
