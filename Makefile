@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench gpu-kit gpu-test gpu-bench
+.PHONY: demo test lint bench gpu-test gpu-bench
 
 demo: $(VENV)/with-xtb
 	$(BIN)/krrjax demo
@@ -18,17 +18,16 @@ lint: $(VENV)/with-test+dscribe+xtb
 bench: $(VENV)/with-bench+dscribe+qm9+xtb
 	$(BIN)/python -m benchmarks.speed
 
-# Made beforehand: what a GPU host with no network lacks, which is QM9 and pytest.
-gpu-kit: $(VENV)/with-qm9
-	$(BIN)/pip install --quiet --upgrade --no-compile -c constraints.txt --target gpu-kit pytest
-	$(BIN)/python -c "from krrjax import datasets as d; d.save_compact('gpu-kit/qm9.npz', d.qm9())"
+# Made beforehand, for a GPU host with no network.
+qm9.npz: | $(VENV)/with-qm9
+	$(BIN)/python -c "from krrjax import datasets as d; d.save_compact('$@', d.qm9())"
 
 # These two use the host's own Python, and install nothing.
 gpu-test:
-	PYTHONPATH=.:gpu-kit $(PYTHON) -m pytest --noconftest -m gpu -rs tests/gpu
+	$(PYTHON) -m pytest -m gpu -rs tests/gpu
 
 gpu-bench:
-	$(PYTHON) -m benchmarks.gpu gpu-kit/qm9.npz $(ARGS)
+	$(PYTHON) -m benchmarks.gpu qm9.npz $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -18,7 +18,7 @@ class Row(NamedTuple):
 
     job: str
     function: Callable[..., Result]
-    count: int
+    size: int
     limit: float = 40
     arguments: dict[str, Any] | None = None
     peer_of: str | None = None
@@ -86,7 +86,7 @@ def cells(row: Row, result: Result, ours: Result) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("qm9", help="the compact QM9 file that `make gpu-kit` writes")
+    parser.add_argument("qm9", help="the compact QM9 file that `make qm9.npz` writes")
     parser.add_argument("--only", default="", help="run the jobs whose name holds this text")
     parser.add_argument("--seconds", type=float, default=470, help="the budget for all jobs")
     parser.add_argument("--shrink", type=int, default=1, help="divide every n, to rehearse")
@@ -102,7 +102,7 @@ def main() -> None:
     for row in rows(options.shrink):
         if options.only not in (row.peer_of or row.job):
             continue
-        count, left = row.count // options.shrink, deadline - time.monotonic()
+        count, left = row.size // options.shrink, deadline - time.monotonic()
         result: Result = {"failed": "not run: out of time; use --only"}
         if left > 5:
             result = isolated(

@@ -128,13 +128,14 @@ def sweep(file: str, count: int, job: str, settings: list[dict[str, int]]) -> Re
     training = qm9_split(count, 0, file)[0]
     y, X = training.properties["homo"], coulomb_triangles(training)
     one_fold = [(np.arange(count // 5, count), np.arange(count // 5))]
+    rows = np.arange(count)
     jobs = {
         "fit": lambda: krrjax.KernelRidge("gaussian", 100.0, LAM).fit(X, y),
         "l1": lambda: krrjax.KernelRidge("laplacian", LAPLACIAN_SIGMA, LAM).fit(X, y),
         "search": lambda: krrjax.KernelRidgeCV("gaussian", [100.0], LAMS, cv=one_fold).fit(X, y),
         "mbtr": lambda: krrjax.MBTR().fit(training).features(training, "gaussian").slabs(rows),
     }
-    rows, notes = np.arange(count), []
+    notes = []
     for sizes in settings:
         with use_tiling(**sizes):
             label = ", ".join(f"{name}={size}" for name, size in sizes.items())

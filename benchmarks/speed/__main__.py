@@ -15,7 +15,7 @@ from benchmarks.speed import inputs, ours, peers
 class Case(NamedTuple):
     job: str
     peer: str
-    count: int
+    size: int
     tolerance: float = 1e-6
 
 
@@ -87,7 +87,7 @@ def main() -> None:
         f"{hardware()}. Float64 matrix products: NumPy {rates['numpy'] / 1e9:.0f} GFLOP/s, "
         f"XLA {rates['xla'] / 1e9:.0f} GFLOP/s; the greater is the ceiling."
     ]
-    counts = {name: CASES[name].count // options.shrink for name in CASES if name in options.only}
+    counts = {name: CASES[name].size // options.shrink for name in CASES if name in options.only}
     rows, sound = [], True
     with tempfile.TemporaryDirectory() as folder:
         if counts:

@@ -79,10 +79,10 @@ def dscribe_settings(descriptor: Any, probe: Molecules) -> dict[str, Any]:
         text = json.dumps(arguments, default=lambda values: np.array(list(values)).tolist())
         settings = {"class": type(descriptor).__name__, "arguments": json.loads(text)}
         both = (descriptor, rebuild_dscribe(settings))
-        same = np.array_equal(*(DScribeDescriptor(one).fit(probe).transform(probe) for one in both))
+        before, after = (DScribeDescriptor(one).fit_transform(probe) for one in both)
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(refusal) from error
-    if not same:
+    if not np.array_equal(before, after):
         raise ValueError(refusal)
     return settings
 

@@ -4,7 +4,7 @@ Pivots are drawn in proportion to the diagonal that F does not yet explain (Chen
 and Webber 2022). Each tile of rows of F lives on one device.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -41,7 +41,7 @@ class Nystrom:
         for done in range(rounds):
             if unexplained.sum() < 1e-11 * len(features):
                 break
-            count = min(width, np.count_nonzero(unexplained))
+            count = min(width, int(np.count_nonzero(unexplained)))
             chances = unexplained / unexplained.sum()
             pivots = random.choice(len(chances), count, replace=False, p=chances)
             unexplained = np.maximum(unexplained - self._extend(features, pivots, width, done), 0)
@@ -95,24 +95,24 @@ class Nystrom:
         """Add `width` columns to F, and give the diagonal that they explain."""
         system = self.system
 
-        def pivot_rows(tiles: Callable[[int], jax.Array]) -> np.ndarray:
+        def pivot_rows(tiles: Mapping[int, jax.Array]) -> np.ndarray:
             def share(device: Any, i: int) -> tuple[np.ndarray, jax.Array]:
                 here = np.flatnonzero(pivots // system.size == i)
-                return here, np.asarray(tiles(i))[pivots[here] % system.size]
+                return here, np.asarray(tiles[i])[pivots[here] % system.size]
 
             return self._total((width, width), share)
 
         chosen = system.devices.copies(
             list(features.tiles(system.order[pivots], width, system.kernel.name))
         )
-        earlier = [pivot_rows(lambda i, k=k: self.blocks[i][k]) for k in range(done)]
+        earlier = [pivot_rows({i: row[k] for i, row in self.blocks.items()}) for k in range(done)]
         columns = {}
         for device, i in self.owned:
             with jax.default_device(device):
                 columns[i] = system.kernel.tile(system.copies[device][i], chosen[device][0])
             for block, rows in zip(self.blocks[i], earlier, strict=True):
                 columns[i] = subtract_outer(columns[i], [block], [rows])
-        values, vectors = eigh(pivot_rows(columns.__getitem__))
+        values, vectors = eigh(pivot_rows(columns))
         # Pivots that repeat one another add nothing, and dividing by them would add noise.
         whitening = vectors * np.where(values > 1e-12, np.maximum(values, 1e-12) ** -0.5, 0)
         for _, i in self.owned:

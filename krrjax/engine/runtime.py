@@ -72,7 +72,7 @@ def tile_rows(count: int) -> int:
 
 def default_device() -> Any:
     """The device that new arrays go to: a GPU when JAX has one."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 

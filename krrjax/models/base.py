@@ -198,7 +198,8 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError("The set of molecules is empty.")
         weights = np.hstack([self._weights(), self.calibration_.weights])
         values, widths = np.full((2, len(data), weights.shape[1] // 2), np.nan)
-        kernel, faults, step = Kernel(self.kernel_, self.sigma_), {}, self._queries_at_once()
+        faults: Faults = {}
+        kernel, step = Kernel(self.kernel_, self.sigma_), self._queries_at_once()
         with progress("Predicting", len(data)) as advance:
             for start in range(0, len(data), step):
                 batch = data[start : start + step]

@@ -1,6 +1,5 @@
 """The splits of a search, on all training rows or on a subset of them."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -22,11 +21,11 @@ def make_folds(
         if labels is not None:
             raise ValueError("Leave-one-out would split the groups. Give cv a number of folds.")
         return None
-    if isinstance(cv, str | float | None) or (isinstance(cv, Integral) and cv < 2):
+    if isinstance(cv, str | float | None) or (isinstance(cv, int | np.integer) and cv < 2):
         raise ValueError(
             f"cv must be 2 or more folds, 'loo' or a scikit-learn splitter, not {cv!r}."
         )
-    if isinstance(cv, Integral):
+    if isinstance(cv, int | np.integer):
         distinct = len(np.unique(groups[rows]))
         if distinct < cv:
             raise ValueError(

@@ -15,5 +15,5 @@ from krrjax.models.saving import from_model_file
 def load(path: PathLike) -> Any:
     """The model that `save` wrote, on this machine's default device. No code in it is run."""
     kinds = (KernelRidge, KernelRidgeCV, OrbitalModel)
-    builders = {kind.__name__: partial(from_model_file, kind) for kind in kinds}
+    builders: dict[str, Any] = {kind.__name__: partial(from_model_file, kind) for kind in kinds}
     return load_model(path, {**builders, bundle.KIND: partial(bundle.from_bundle_file, builders)})

@@ -63,7 +63,7 @@ def from_model_file(kind: type[KernelModel], contents: ModelFile) -> KernelModel
         parameters["descriptor"] = _descriptor(parameters["descriptor"])
     model = kind(**parameters)
     _restore(model, settings["fitted"] | _section(arrays, "model"))
-    model._residual = vars(model).pop("residual_")
+    model._residual = model.__dict__.pop("residual_")
     model.target_names_, model.target_units_ = settings["targets"], settings["units"]
     model.held_out_mae_ = np.array(settings["held_out_mae"], float)
     model.calibration_ = Calibration(**_section(arrays, "calibration"))
