@@ -20,6 +20,7 @@ from krrjax.molecules.embedding import embed_smiles, reembed
 
 MEMORY_TRAINING_SIZE = 150
 MEMORY_LIMIT = 1.5
+DISTINCT_FRAMES = 5000
 
 
 def tuned_models() -> dict[str, Any]:
@@ -69,7 +70,7 @@ def memory(frames: list[int]) -> None:
         write_frames(data, MEMORY_TRAINING_SIZE)
         _peak_bytes("train", data, "--target", "homo", "--model", "coulomb", "-o", model)
         for count in frames:
-            write_frames(data, count)
+            _write_copies(data, count)
             start = time.perf_counter()
             peaks.append(_peak_bytes("predict", model, data, "-o", table))
             seconds = time.perf_counter() - start
@@ -83,6 +84,15 @@ def memory(frames: list[int]) -> None:
     print(f"Ratio of the peaks: {peaks[-1] / peaks[0]:.2f}")
     if peaks[-1] > MEMORY_LIMIT * peaks[0]:
         raise SystemExit(f"That is over the limit of {MEMORY_LIMIT}.")
+
+
+def _write_copies(path: Path, frames: int) -> None:
+    """Copying text is much quicker than formatting a million frames."""
+    write_frames(path, DISTINCT_FRAMES)
+    text = path.read_bytes()
+    write_frames(path, frames % DISTINCT_FRAMES)
+    with path.open("ab") as stream:
+        stream.writelines([text] * (frames // DISTINCT_FRAMES))
 
 
 def _peak_bytes(*arguments: object) -> int:

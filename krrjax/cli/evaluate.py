@@ -23,6 +23,7 @@ def evaluate(
         typer.Option(
             "--target",
             "-t",
+            metavar="LABEL",
             help="The label in FILE, if its name is not the model's. Give one for each target.",
         ),
     ] = None,
@@ -95,6 +96,12 @@ def _label_names(bundle: "ModelBundle", given: list[str] | None) -> list[str]:
     if sorted(name.casefold() for name in names) == sorted(known):
         # The model's own names, in whatever order they were typed.
         return bundle.headings
+    for name, heading in zip(names, bundle.headings, strict=True):
+        if len(names) > 1 and name.casefold() in set(known) - {heading.casefold()}:
+            raise ValueError(
+                f"--target {name} is in the place of {heading}. Give the labels in the order "
+                f"{', '.join(bundle.headings)}."
+            )
     return names
 
 

@@ -38,7 +38,8 @@ def _model_lines(file: ModelFile) -> Iterator[Line]:
             yield "", ""
         return
     settings = file.settings
-    yield "Model", file.kind
+    orbital = settings["parameters"]["orbital"] if file.kind == "OrbitalModel" else None
+    yield "Model", f"{file.kind} of the {orbital}" if orbital else file.kind
     targets = zip(settings["targets"], settings["units"], settings["held_out_mae"], strict=True)
     for name, unit, error in targets:
         title = f"{name or 'unnamed'} ({unit or 'no unit recorded'})"

@@ -25,7 +25,7 @@ def _grid(what: str) -> Any:
 def train(
     file: DataFile,
     target: Annotated[
-        list[str], typer.Option("--target", "-t", help="A label to learn. Repeat it for several.")
+        list[str], typer.Option("--target", "-t", metavar="LABEL", help="A label to learn. Repeat it for several.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     model: Annotated[
@@ -96,7 +96,7 @@ def train(
             labelled = replace(molecules, properties={name: values})
             fitted.append(estimator.fit(labelled, values, groups=groups))
         _save(fitted, output)
-    except (ValueError, MemoryError, OSError):
+    except Exception:
         if fitted:
             _rescue(fitted)
         raise
