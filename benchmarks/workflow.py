@@ -46,7 +46,7 @@ def geometry(train: int, test: int) -> None:
     )
     homo = dft.properties["homo"]
     tests = {"DFT": dft[train:], "embedded": embedded[train:], "SMILES": from_smiles}
-    routes = {"DFT": (dft, ["DFT", "SMILES"]), "embedded": (embedded, list(tests))}
+    routes = {"DFT": (dft, ["DFT", "SMILES"]), "embedded": (embedded, ["embedded", "SMILES"])}
     for name, model in tuned_models().items():
         for trained_on, (molecules, tested_on) in routes.items():
             model.fit(molecules[training], homo[training])

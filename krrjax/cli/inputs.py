@@ -25,9 +25,8 @@ def open_model(path: Path, file: Path, coverage: float) -> tuple[ModelBundle, fl
     """The model that will predict for `file`, and the coverage, or None if it has no intervals."""
     if not 0 < coverage < 1:
         raise ValueError(f"--coverage must lie between 0 and 1, as 0.9 does, not {coverage:g}.")
-    smiles = _holds_smiles(file)
     bundle = ModelBundle.of(load(path))
-    if smiles:
+    if _holds_smiles(file):
         # A model that refuses SMILES says so here, and not after embedding thousands of them.
         bundle.with_same_geometry(_without_atoms(0))
     return bundle, coverage if has_intervals(bundle, coverage) else None

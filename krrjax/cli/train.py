@@ -25,7 +25,10 @@ def _grid(what: str) -> Any:
 def train(
     file: DataFile,
     target: Annotated[
-        list[str], typer.Option("--target", "-t", metavar="LABEL", help="A label to learn. Repeat it for several.")
+        list[str],
+        typer.Option(
+            "--target", "-t", metavar="LABEL", help="A label to learn. Repeat it for several."
+        ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     model: Annotated[
