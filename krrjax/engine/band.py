@@ -5,17 +5,22 @@ Cholesky factorisations and is all matrix products, unlike an eigendecomposition
 K + λI = Q·(B + λI)·Qᵀ, so each λ needs only a banded factorisation.
 """
 
+import threading
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
 from krrjax.engine.runtime import matmul
 
-UpperTiles = dict[tuple[int, int], jax.Array]
+Result = TypeVar("Result")
+
+_BATCHED_LAPACK = threading.Lock()
 
 
 class Panel(NamedTuple):
@@ -34,55 +39,56 @@ class Panel(NamedTuple):
     mixer: jax.Array
 
 
-def reduce_to_band(tiles: UpperTiles, band: int, first_row: int) -> dict[int, Panel]:
-    """Reduce a symmetric matrix, consuming its upper tiles. Gives the panels by number.
+def reduce_to_band(strips: list[jax.Array], band: int, first_row: int) -> dict[int, Panel]:
+    """Reduce a symmetric matrix, and give the panels by number.
 
+    It consumes `strips`: equally high strips of rows, each from the diagonal to the right edge.
     Rows before `first_row` are padding, which belongs to an identity matrix and is skipped.
     """
-    size = len(tiles[0, 0])
-    side = max(tiles)[0] + 1
-    empty = jnp.zeros((band, side * size))
-    panel = Panel(empty[:, :band], empty[:, :band], empty, empty[:, :band])
-    products = jnp.zeros((side, band, size))
+    size, width = strips[0].shape
+    square, empty = np.zeros((band, band)), np.zeros((band, width))
+    panel, products = Panel(*jax.device_put((square, square, empty, square))), jnp.array(empty)
     panels = {}
-    for number in range(first_row // band, side * size // band):
-        top = number * band // size
-        strip = [tiles[top, max(top, j)] for j in range(side)]
-        panel, update, products = next_panel(strip, panel, products, number)
+    for number in range(first_row // band, width // band):
+        top = len(strips) - width // size + number * band // size
+        rows = _band_rows(strips[top], number * band % size, band, width)
+        panel, update, products = next_panel(rows, panel, products, number * band)
         panels[number] = panel
-        for i in range((number + 1) * band // size, side):
-            for j in range(i, side):
-                tiles[i, j], products = update_tile(tiles[i, j], products, update, i, j, i == j)
         if (number + 1) * band % size == 0:
+            del strips[: top + 1]
+            top = 0
             products.block_until_ready()
-            for j in range(top, side):
-                del tiles[top, j]
+        for index in range(top, len(strips)):
+            strips[index], products = update_strip(strips[index], products, update)
     return panels
 
 
 class _Update(NamedTuple):
-    """The last step's update, A − left·right, and the vectors of the next, split by tile."""
+    """The last step's update, A − left·right, and the vectors of the next step."""
 
     left: jax.Array
     right: jax.Array
     vectors: jax.Array
 
 
+@partial(jax.jit, static_argnums=(2, 3))
+def _band_rows(strip: jax.Array, start: int, band: int, width: int) -> jax.Array:
+    rows = lax.dynamic_slice_in_dim(strip, start, band)
+    return jnp.pad(rows, ((0, 0), (width - strip.shape[1], 0)))
+
+
 @partial(jax.jit, donate_argnums=2)
 def next_panel(
-    strip: list[jax.Array], last: Panel, products: jax.Array, number: int
+    rows: jax.Array, last: Panel, products: jax.Array, start: int
 ) -> tuple[Panel, _Update, jax.Array]:
     """Complete the last step's update from its `products` V·A, and factor the next rows."""
-    side, band, size = products.shape
-    width = side * size
-    turned = matmul(last.mixer.T, products.swapaxes(0, 1).reshape(band, width))
+    band, width = rows.shape
+    turned = matmul(last.mixer.T, products)
     overlap = matmul(matmul(turned, last.vectors.T), last.mixer)
     partner = turned - matmul(overlap, last.vectors) / 2
     left = jnp.concatenate([last.vectors, partner]).T
     right = jnp.concatenate([partner, last.vectors])
 
-    start = number * band
-    rows = jnp.hstack([lax.dynamic_slice_in_dim(tile, start % size, band) for tile in strip])
     rows -= matmul(lax.dynamic_slice_in_dim(left, start, band), right)
     # QR works from the first column, so the part past the diagonal block moves there and back.
     beyond = lax.dynamic_slice_in_dim(jnp.pad(rows, ((0, 0), (0, width))), start + band, width, 1)
@@ -92,26 +98,26 @@ def next_panel(
     mixer = solve_triangular(gram, jnp.diag(scales), unit_diagonal=True)
     vectors = jnp.pad(vectors, ((0, 0), (width, 0)))
     vectors = lax.dynamic_slice_in_dim(vectors, width - start - band, width, 1)
-
-    def by_tile(values: jax.Array) -> jax.Array:
-        return values.reshape(-1, side, size).swapaxes(0, 1)
-
     diagonal = lax.dynamic_slice_in_dim(rows, start, band, 1)
     panel = Panel(diagonal, jnp.tril(packed[:, :band]), vectors, mixer)
-    update = _Update(left.reshape(side, size, -1), by_tile(right), by_tile(vectors))
-    return panel, update, jnp.zeros_like(products)
+    return panel, _Update(left, right, vectors), jnp.zeros_like(products)
 
 
-@partial(jax.jit, static_argnums=5, donate_argnums=(0, 1))
-def update_tile(
-    tile: jax.Array, products: jax.Array, update: _Update, i: int, j: int, on_diagonal: bool
+@partial(jax.jit, donate_argnums=(0, 1))
+def update_strip(
+    strip: jax.Array, products: jax.Array, update: _Update
 ) -> tuple[jax.Array, jax.Array]:
-    """Apply the last step to a tile and, while it is in the cache, add its share of V·A."""
-    tile -= matmul(update.left[i], update.right[j])
-    products = products.at[j].set(products[j] + matmul(update.vectors[i], tile))
-    if not on_diagonal:
-        products = products.at[i].set(products[i] + matmul(update.vectors[j], tile.T))
-    return tile, products
+    """Apply the last step to a strip and, while it is in the cache, add its share of V·A."""
+    size, length = strip.shape
+    start = products.shape[1] - length
+    own = slice(start, start + size)
+    strip -= matmul(update.left[own], update.right[:, start:])
+    share = matmul(update.vectors[:, own], strip)
+    if length > size:
+        # The strip's mirror image, less the diagonal tile. Zeros are cheaper than a copy of it.
+        beyond = jnp.pad(update.vectors[:, own.stop :], ((0, 0), (size, 0)))
+        share += jnp.pad(matmul(strip, beyond.T).T, ((0, 0), (0, length - size)))
+    return strip, products + jnp.pad(share, ((0, 0), (start, 0)))
 
 
 @partial(jax.jit, static_argnums=3)
@@ -149,6 +155,17 @@ def band_of(panels: dict[int, Panel]) -> Band:
 @jax.jit
 def _stack(blocks: list[tuple[jax.Array, jax.Array]]) -> Band:
     return Band(*(jnp.stack(column) for column in zip(*blocks, strict=True)))
+
+
+def alone(vmapped: Callable[..., Result], *arguments: Any) -> Result:
+    """Run one of the functions below to its end, while no other thread runs one.
+
+    A batched LAPACK call holds one of XLA's threads while it waits for others, so as many calls
+    as there are cores would wait for ever.
+    """
+    jax.block_until_ready(arguments)
+    with _BATCHED_LAPACK:
+        return jax.block_until_ready(vmapped(*arguments))
 
 
 @jax.jit

@@ -124,7 +124,7 @@ def _leave_one_out(
     diagonal = []
     for start in range(0, layout.rows.size, size):
         basis = banded.to_band_basis(panels, jnp.asarray(np.eye(size, layout.rows.size, start)))
-        diagonal.append(np.vstack([banded.quadratic_forms(factor, basis) for factor in factors]))
+        diagonal.append(np.vstack([banded.alone(banded.quadratic_forms, factor, basis) for factor in factors]))
     residuals = weights / np.hstack(diagonal)[: len(lams), None, layout.padding :]
     # Leaving a row out moves the mean of the others, and the last side tells what that does.
     shifts = -targets.T / (count - 1) * center
@@ -141,20 +141,20 @@ def _tile_and_band(count: int) -> tuple[int, int]:
 
 
 @jax.jit
-def _gather_kernel(
-    distances: jax.Array, rows: jax.Array, columns: jax.Array, rate: float, on_diagonal: bool
+def _kernel_strip(
+    distances: jax.Array, rows: jax.Array, columns: jax.Array, rate: float
 ) -> jax.Array:
     values = jnp.exp(-rate * distances[rows[:, None], columns[None, :]])
-    padding = jnp.eye(len(rows)) * on_diagonal
-    return jnp.where((rows[:, None] >= 0) & (columns[None, :] >= 0), values, padding)
+    real = (rows[:, None] >= 0) & (columns[None, :] >= 0)
+    return jnp.where(real, values, jnp.eye(len(rows), len(columns)))
 
 
 def _reduce(distances: jax.Array, layout: _Layout, rate: float) -> dict[int, banded.Panel]:
-    tiles = {
-        (i, j): _gather_kernel(distances, layout.rows[i], layout.rows[j], rate, i == j)
-        for i, j in zip(*(axis.tolist() for axis in np.triu_indices(len(layout.rows))), strict=True)
-    }
-    return banded.reduce_to_band(tiles, layout.band, layout.padding)
+    strips = [
+        _kernel_strip(distances, rows, layout.rows[index:].ravel(), rate)
+        for index, rows in enumerate(layout.rows)
+    ]
+    return banded.reduce_to_band(strips, layout.band, layout.padding)
 
 
 def _factors(panels: dict[int, banded.Panel], lams: np.ndarray) -> Iterator[banded.Band]:
@@ -163,13 +163,13 @@ def _factors(panels: dict[int, banded.Panel], lams: np.ndarray) -> Iterator[band
     fitting = int(min(memory.free_bytes() / (8 * band.diagonals.nbytes), len(lams)))
     chunk = min(tiling().lam_chunk, max(1, fitting))
     for values in in_steps(lams, chunk):
-        yield banded.factor_shifts(band, np.pad(values, (0, chunk - len(values)), mode="edge"))
+        yield banded.alone(banded.factor_shifts, band, np.pad(values, (0, chunk - len(values)), mode="edge"))
 
 
 def _solve(panels: dict[int, banded.Panel], sides: jax.Array, lams: np.ndarray) -> np.ndarray:
     """(K + λI)⁻¹ on each of k rows of `sides`: shape (λ · k, m)."""
     turned = banded.to_band_basis(panels, sides)
-    solved = np.concatenate([banded.solve_shifts(part, turned) for part in _factors(panels, lams)])
+    solved = np.concatenate([banded.alone(banded.solve_shifts, part, turned) for part in _factors(panels, lams)])
     rows = solved[: len(lams)].reshape(-1, sides.shape[1])
     # A multiple of 16 rows, so that few lengths of grid compile anew.
     padded = jnp.asarray(pad_rows(rows, -(-len(rows) // 16) * 16))

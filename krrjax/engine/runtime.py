@@ -35,7 +35,7 @@ class Tiling:
     entries: int
 
 
-CPU_TILING = Tiling(tile=1024, search_tile=384, band=96, lam_chunk=4, l1_block=256, entries=2**16)
+CPU_TILING = Tiling(tile=1024, search_tile=384, band=64, lam_chunk=4, l1_block=256, entries=2**16)
 GPU_TILING = Tiling(
     tile=4096, search_tile=4096, band=512, lam_chunk=12, l1_block=4096, entries=2**22
 )

@@ -70,7 +70,7 @@ def test_every_compiled_function_lowers_for_cuda_with_full_precision(sample, mon
     everything(sample[:140])
 
     reached = {name for name, *_ in texts}
-    assert {"add_l1", "subtract_products", "update_tile", "term_sums", "coulomb_batch"} <= reached
+    assert {"add_l1", "subtract_products", "update_strip", "term_sums", "coulomb_batch"} <= reached
     assert ("subtract_outer", np.dtype("float32")) in texts
     products = re.findall(r"stablehlo\.dot_general.*", "\n".join(texts.values()))
     assert len(products) > 20
