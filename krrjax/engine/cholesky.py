@@ -15,7 +15,8 @@ from krrjax.engine.system import System, Watcher
 # Tile (i, j) of L, for j ≤ i, is factor[i][j].
 Factor = list[list[jax.Array]]
 
-_PRODUCTS_IN_CALL = 4
+# More would take the call's scratch memory past what the allocator keeps for reuse.
+_PRODUCTS_IN_CALL = 2
 
 
 def factorise(
@@ -106,8 +107,17 @@ def factor_tile(tile: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 @partial(jax.jit, donate_argnums=0)
 def divide_right(tile: jax.Array, lower: jax.Array) -> jax.Array:
-    """tile·lower⁻ᵀ."""
-    return solve_triangular(lower, tile.T, lower=True).T
+    """tile·lower⁻ᵀ. Halving twice turns three quarters of the work into matrix products."""
+
+    def divide(tile: jax.Array, lower: jax.Array, halvings: int) -> jax.Array:
+        if not halvings or len(lower) < 256:
+            return solve_triangular(lower, tile.T, lower=True).T
+        half = len(lower) // 2
+        left = divide(tile[:, :half], lower[:half, :half], halvings - 1)
+        rest = tile[:, half:] - matmul(left, lower[half:, :half].T)
+        return jnp.hstack([left, divide(rest, lower[half:, half:], halvings - 1)])
+
+    return divide(tile, lower, 2)
 
 
 @jax.jit

@@ -12,7 +12,7 @@ from krrjax.engine.features import SLAB, Tile
 from krrjax.engine.runtime import matmul, tiling
 
 # The numbers of slabs that a call may take. Each compiles once.
-_PRODUCT_COUNTS = (32, 24, 16, 12, 8, 4, 2, 1)
+_PRODUCT_COUNTS = (20, 16, 12, 8, 4, 2, 1)
 _L1_COUNTS = (8, 4, 2, 1)
 _L1_UNROLL = 25
 
