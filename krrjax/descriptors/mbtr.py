@@ -1,7 +1,6 @@
 """The many-body tensor representation (Huo and Rupp 2022), laid out as in DScribe."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -89,7 +88,7 @@ class MBTR(Descriptor):
     @classmethod
     def paper(cls, terms: Sequence[int] = (2, 3), **settings: Any) -> Self:
         """The settings of Stuke et al. (2019): 200 points a term, each scaled to unit length."""
-        paper = {
+        paper: dict[str, Any] = {
             "rho2": 0.02,
             "rho3": 0.09,
             "grid2": (0.0, 1.0, 200),
@@ -145,7 +144,7 @@ class MBTR(Descriptor):
     def widths(self) -> dict[str, float]:
         return {f"rho{order}": getattr(self, f"rho{order}") for order in self._orders()}
 
-    def weight_groups(self, molecules: Molecules, most_blocks: int) -> dict[str, Group]:
+    def weight_groups(self, molecules: Molecules, most_blocks: int = 30) -> dict[str, Group]:
         """Features by key of `weights`: the largest blocks alone, and each term's others."""
         blocks = []
         for term, scale in zip(self.checked_terms(), self.scales_, strict=True):
@@ -198,7 +197,7 @@ class MBTR(Descriptor):
         if not (
             np.shape(setting) == (3,)
             and -np.inf < setting[0] < setting[1] < np.inf
-            and isinstance(setting[2], Integral)
+            and isinstance(setting[2], int | np.integer)
             and 2 <= setting[2] <= MAX_GRID_POINTS
         ):
             raise ValueError(

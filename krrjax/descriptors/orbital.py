@@ -132,8 +132,8 @@ class OrbitalMBTR(Descriptor):
 
     Args:
         sides: "homo", "lumo" or both, as in the molecules.
-        weights: Factors for groups of features, by the side and then a key of `MBTR`'s weights,
-            "traits" or a summary: "homo k3", "lumo xTB gap". Default: 1.
+        weights: Factors for groups of features, by the side and then a term, "traits" or a
+            summary: "homo k3", "lumo xTB gap". Default: 1.
     """
 
     def __init__(self, sides: Sequence[str], weights: Mapping[str, float] | None = None) -> None:
@@ -166,12 +166,12 @@ class OrbitalMBTR(Descriptor):
             parts |= {f"{side} {name}": part for name, part in terms.items()}
         return parts
 
-    def weight_groups(self, molecules: Molecules, most_blocks: int) -> dict[str, Group]:
-        """Features by key of `weights`; the sides share `most_blocks` MBTR blocks."""
+    def weight_groups(self, molecules: Molecules) -> dict[str, Group]:
+        """Features by key of `weights`. Weights for single blocks only add noise here."""
         rows, electronic = np.arange(len(molecules)), self._electronic(molecules)
         groups = {name: [Columns(rows, values)] for name, values in electronic.items()}
         for index, side in enumerate(self.sides):
-            blocks = self._mbtr(index).weight_groups(molecules, most_blocks // len(self.sides))
+            blocks = self._mbtr(index).weight_groups(molecules, most_blocks=0)
             groups |= {f"{side} {name}": group for name, group in blocks.items()}
         return groups
 

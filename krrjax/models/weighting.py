@@ -6,12 +6,11 @@ from krrjax.descriptors.mbtr import MBTR
 from krrjax.descriptors.orbital import OrbitalMBTR
 from krrjax.engine import memory
 from krrjax.engine.gradient import STEPS, Tuned, tune_weights, tuning_bytes
-from krrjax.engine.solve import HELD_OUT_ROWS, rows_to_hold_out
+from krrjax.engine.holdout import HELD_OUT_ROWS, rows_to_hold_out
 from krrjax.models.base import Training
 from krrjax.progress import progress
 
 _MOST_ROWS = 1152
-_MOST_BLOCKS = 24
 # Enough for intervals of 95% coverage.
 _FEWEST_UNSEEN = 20
 
@@ -39,7 +38,7 @@ def learn_weights(training: Training, seed: int | None) -> Tuned:
     descriptor = training.descriptor
     assert isinstance(descriptor, MBTR | OrbitalMBTR)
     rows = seen_rows(training, _MOST_ROWS, seed)
-    groups = descriptor.weight_groups(training.data[rows], _MOST_BLOCKS)
+    groups = descriptor.weight_groups(training.data[rows])
     needed = tuning_bytes(len(rows), len(groups))
     memory.require(needed, f"Tuning {len(groups)} weights", "Free some memory.")
     with progress("Tuning weights", STEPS) as advance:

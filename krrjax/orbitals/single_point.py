@@ -98,7 +98,7 @@ def _frontier(
     fields = (energies[kept], energies[kept] - unshifted, traits[:, :, 0], by_element)
     gap = np.array(energies[filled] - energies[filled - 1])
     return [
-        Levels(*(field[side].astype(np.float32) for field in fields), gap)
+        Levels._make([*(field[side].astype(np.float32) for field in fields), gap])
         for side in (slice(len(occupied)), slice(len(occupied), None))
     ]
 

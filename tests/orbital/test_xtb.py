@@ -1,0 +1,148 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.units import Bohr, Hartree
+
+from krrjax import Molecules
+from krrjax.orbitals import single_point, xtb
+from krrjax.orbitals.xtb import frontier_levels, xtb_faults
+
+BOTH = ("homo", "lumo")
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KRRJAX_CACHE", str(tmp_path))
+
+
+def calcium_water(**info):
+    places = [[0, 0, 0], [0, 0, 2.25], [0.78, 0, 2.85], [-0.78, 0, 2.85]]
+    return Atoms("CaOH2", places, info=info)
+
+
+def levels_of(*frames):
+    return frontier_levels(Molecules.from_ase(frames), BOTH)
+
+
+@pytest.mark.usefixtures("xtb")
+def test_levels_are_tblites_own_and_sit_where_chemistry_puts_them(built):
+    from tblite.interface import Calculator
+
+    atoms = built("H2CO")
+    calculator = Calculator("GFN2-xTB", atoms.numbers, atoms.positions / Bohr)
+    calculator.set("verbosity", 0)
+    energies = calculator.singlepoint().get("orbital-energies") * Hartree
+    homo, lumo = levels_of(atoms)[0][0]
+    # Twelve valence electrons fill six orbitals.
+    np.testing.assert_allclose([homo.energies[0], lumo.energies[0]], energies[5:7], atol=1e-4)
+    np.testing.assert_allclose(homo.populations.sum(axis=1), 1, atol=1e-5)
+    # The oxygen's lone pair, and a π* orbital with nothing on the hydrogens.
+    assert homo.populations[0, atoms.numbers == 8] > 0.5
+    assert lumo.populations[0, atoms.numbers == 1].max() < 1e-6
+    bonding = single_point.TRAITS.index("bonding")
+    assert lumo.traits[0, :, bonding].sum() < 0
+
+
+@pytest.mark.usefixtures("xtb")
+def test_charge_is_honoured():
+    found, faults = levels_of(calcium_water(charge=0), calcium_water(charge=2))
+    assert not faults
+    assert found[1][0].energies[0] < found[0][0].energies[0] - 15
+
+
+@pytest.mark.parametrize(
+    ("atoms", "reason"),
+    [
+        (calcium_water(), "the metal Ca and no stated charge"),
+        (calcium_water(charge=1), r"open shell (multiplicity 2)"),
+        (calcium_water(charge=0, multiplicity=3), r"open shell (multiplicity 3)"),
+        (calcium_water(charge=1, multiplicity=1), "leaves 29 electrons"),
+        (Atoms("RaH2", [[0, 0, 0], [0, 0, 2.2], [0, 2.2, 0]], info={"charge": 0}), "ends at Rn"),
+    ],
+)
+def test_refusals_need_no_calculation(atoms, reason):
+    assert reason in xtb_faults(Molecules.from_ase([atoms]))[0]
+
+
+@pytest.mark.usefixtures("xtb")
+def test_what_only_the_calculation_shows_is_reported_for_that_molecule(built):
+    bare = Atoms("H2", [[0, 0, 0], [0, 0, 1]], info={"charge": 2})
+    found, faults = levels_of(built("O2"), built("H2O"), bare)
+    assert list(found) == [1]
+    assert "open shell" in faults[0]
+    assert "no occupied valence orbital" in faults[2]
+
+
+@pytest.mark.usefixtures("xtb")
+def test_safer_settings_reach_the_same_levels_or_the_failure_is_reported(built, monkeypatch):
+    atoms, attempts = built("CH3CONH2"), single_point._ATTEMPTS
+    expected = single_point.single_point(atoms.numbers, atoms.positions, 0)[0].energies
+    for safer in attempts[1:]:
+        monkeypatch.setattr(single_point, "_ATTEMPTS", ({"max-iter": 2}, safer))
+        retried = single_point.single_point(atoms.numbers, atoms.positions, 0)[0].energies
+        np.testing.assert_allclose(retried, expected, atol=2e-3)
+    monkeypatch.setattr(single_point, "_ATTEMPTS", ({"max-iter": 2},))
+    found, faults = levels_of(atoms)
+    assert not found
+    assert "xTB failed, also with safer settings" in faults[0]
+
+
+def test_each_geometry_and_charge_is_calculated_once(built, calculations):
+    water, moved = built("H2O"), built("H2O")
+    moved.positions[0, 2] += 0.01
+    first = levels_of(water, water, calcium_water(charge=0))[0]
+    assert calculations == [0, 0]
+    again = levels_of(water, moved, calcium_water(charge=2))[0]
+    assert calculations == [0, 0, 0, 2]
+    for field, cached in zip(first[0][1], again[0][1], strict=True):
+        np.testing.assert_array_equal(field, cached)
+
+
+def test_an_interrupted_run_resumes(built, calculations, monkeypatch):
+    frames, counted = [built("H2O"), built("NH3")], xtb.single_point
+
+    def interrupted(numbers, *rest):
+        if 7 in numbers:
+            raise KeyboardInterrupt
+        return counted(numbers, *rest)
+
+    monkeypatch.setattr(xtb, "_WORK_A_JOB", 5)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(xtb, "single_point", interrupted)
+        levels_of(*frames)
+    assert len(levels_of(*frames)[0]) == len(calculations) == 2
+
+
+@pytest.mark.usefixtures("xtb")
+def test_a_damaged_cache_costs_only_time(built, tmp_path):
+    (tmp_path / "xtb.sqlite").write_text("not a database, " * 100)
+    with pytest.warns(UserWarning, match="xtb.sqlite cannot be used"):
+        assert list(levels_of(built("H2O"))[0]) == [0]
+
+
+def test_without_tblite_the_error_says_how_to_get_it(built, monkeypatch):
+    monkeypatch.setattr(xtb, "xtb_installed", lambda: False)
+    with pytest.raises(ImportError, match=r"extra xtb: pip install"):
+        levels_of(built("H2O"))
+
+
+def test_workers_serve_a_script_with_no_main_guard(sample, tmp_path, calculations):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import krrjax\n"
+        "from krrjax.orbitals import xtb\n"
+        "xtb._WORK_A_JOB = 500\n"
+        "print(len(xtb.frontier_levels(krrjax.datasets.qm9_sample()[:8], ['homo'])[0]))\n"
+    )
+    environment = os.environ | {"LOKY_MAX_CPU_COUNT": "2"}
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, env=environment)
+    assert (run.returncode, run.stdout) == (0, "8\n"), run.stderr
+    cached = frontier_levels(sample[:8], ["homo"])[0]
+    assert not calculations
+    for row in range(8):
+        here = single_point.single_point(sample[row].numbers, sample[row].positions, 0)[0]
+        np.testing.assert_allclose(cached[row][0].energies, here.energies, atol=1e-5)
