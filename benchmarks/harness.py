@@ -55,14 +55,15 @@ def isolated(
 
 
 def timed(job: Callable[[], Any], warm_runs: int = 1) -> tuple[Result, Any]:
-    """The `first` call's seconds, the best `warm` call's, and the last call's value."""
-    seconds, value = [], None
+    """The `first` call's seconds and `peak_gib`, the best `warm` call's seconds, and the last call's value."""
+    seconds, peaks, value = [], [], None
     for _ in range(1 + warm_runs):
         value = None
         start = time.perf_counter()
         value = job()
         seconds.append(time.perf_counter() - start)
-    return {"first": seconds[0], "warm": min(seconds[1:] or seconds)}, value
+        peaks.append(_peak_gib())
+    return {"first": seconds[0], "warm": min(seconds[1:] or seconds), "peak_gib": peaks[0]}, value
 
 
 def qm9_split(count: int, test: int, file: str | None = None) -> tuple[Molecules, Molecules]:
@@ -112,5 +113,5 @@ def _peak_gib() -> float:
 if __name__ == "__main__":
     module_name, function_name, keywords, answer_file = json.loads(sys.argv[1])
     result = getattr(import_module(module_name), function_name)(**keywords)
-    text = json.dumps(result | {"peak_gib": _peak_gib()}, default=lambda array: array.tolist())
+    text = json.dumps({"peak_gib": _peak_gib()} | result, default=lambda array: array.tolist())
     Path(answer_file).write_text(text)

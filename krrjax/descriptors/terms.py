@@ -4,7 +4,6 @@ Atoms, pairs and triples of all molecules form flat lists, which are cut into ca
 shape. No molecule is padded to the size of another, and each term compiles once.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from krrjax.descriptors.broadening import Broadening, Grid, broaden, plan_broadening
 from krrjax.engine.features import pad_rows
-from krrjax.engine.runtime import core_count, default_device, float64, tiling
+from krrjax.engine.runtime import core_count, in_parallel, tiling
 from krrjax.molecules.checks import MAX_ATOMS
 from krrjax.molecules.container import Molecules
 
@@ -79,7 +78,6 @@ def term_blocks(
     first_slots = np.concatenate([[0], np.cumsum(occupied.sum(axis=1))])
     values = np.zeros((first_slots[-1], term.grid.points))
 
-    device = default_device()
 
     def run(rows: np.ndarray) -> None:
         atoms = slice(molecules.offsets[rows[0]], molecules.offsets[rows[-1] + 1])
@@ -88,13 +86,9 @@ def term_blocks(
             job, kinds[atoms], weights[atoms], occupied[rows], len(species), term
         )
         bounds = first_slots[rows[0] : rows[-1] + 2]
-        with float64(), jax.default_device(device):
-            _add_links(
-                values[bounds[0] : bounds[-1]], bounds - bounds[0], links, owners, ranks, term
-            )
+        _add_links(values[bounds[0] : bounds[-1]], bounds - bounds[0], links, owners, ranks, term)
 
-    with ThreadPoolExecutor(min(core_count(), 16)) as pool:
-        list(pool.map(run, jobs))
+    list(in_parallel(run, jobs, min(core_count(), 16)))
     rows, blocks = np.nonzero(occupied)
     return Blocks(rows, blocks, values)
 

@@ -1,6 +1,6 @@
 """A left-looking Cholesky factorisation that holds the lower tiles only, each a buffer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from krrjax.engine.features import SLAB
-from krrjax.engine.runtime import matmul
+from krrjax.engine.runtime import in_parallel, matmul, tile_workers
 from krrjax.engine.system import System, Watcher
 
 # Tile (i, j) of L, for j ≤ i, is factor[i][j].
@@ -38,23 +38,29 @@ def factorise(
     kernel_work = 2 * kernel_work + 2 if mixed else kernel_work + 1
     total_work = sum((side - j) * (j + kernel_work) for j in range(side))
     factor: Factor = [[] for _ in range(side)]
+
+    def reduced(i: int, j: int) -> jax.Array:
+        tile, done = system.tile(i, j), 0
+        watch(i, j, tile)
+        if mixed and j:
+            tile = subtract_outer(tile, factor[i][:1], factor[j][:1])
+            tile, done = _to_float32(tile, shift * (i == j)), 1
+        for start in range(done, j, _PRODUCTS_IN_CALL):
+            span = slice(start, min(j, start + _PRODUCTS_IN_CALL))
+            tile = subtract_outer(tile, factor[i][span], factor[j][span])
+        return tile
+
+    def below_diagonal(i: int, j: int) -> None:
+        tile = divide_right(reduced(i, j), factor[j][j])
+        factor[i].append(tile.block_until_ready() if workers > 1 else tile)
+
+    workers = tile_workers()
     for j in range(side):
-        for i in range(j, side):
-            tile, done = system.tile(i, j), 0
-            watch(i, j, tile)
-            if mixed and j:
-                tile = subtract_outer(tile, factor[i][:1], factor[j][:1])
-                tile, done = _to_float32(tile, shift * (i == j)), 1
-            for start in range(done, j, _PRODUCTS_IN_CALL):
-                span = slice(start, min(j, start + _PRODUCTS_IN_CALL))
-                tile = subtract_outer(tile, factor[i][span], factor[j][span])
-            if i > j:
-                factor[i].append(divide_right(tile, factor[j][j]))
-                continue
-            diagonal, definite = factor_tile(tile)
-            if not definite:
-                return None
-            factor[j].append(diagonal)
+        diagonal, definite = factor_tile(reduced(j, j))
+        if not definite:
+            return None
+        factor[j].append(diagonal)
+        list(in_parallel(partial(below_diagonal, j=j), range(j + 1, side), workers))
         advance((side - j) * (j + kernel_work) / total_work)
     return factor
 
@@ -74,20 +80,17 @@ def solve(system: System, factor: Factor, vectors: np.ndarray, mask: np.ndarray)
     return np.hstack(parts)
 
 
-def trailing_inverse(factor: Factor, first: int) -> np.ndarray:
-    """U = L⁻ᵀ from tile `first` on. There, (L·Lᵀ)⁻¹ is U·Uᵀ."""
-    size, side = len(factor[0][0]), len(factor) - first
-    inverse = np.zeros((side, size, side, size))
-    for i in range(side):
+def inverse_strips(factor: Factor, first: int) -> Iterator[np.ndarray]:
+    """U = L⁻ᵀ from tile `first` on, a strip of rows at a time. There, (L·Lᵀ)⁻¹ is U·Uᵀ."""
+    size = len(factor[0][0])
+    for i in range(first, len(factor)):
         row: list[jax.Array] = []
-        for j in range(i, side):
-            tile = jnp.asarray(np.eye(size) * (i == j))
-            for known, lower in zip(row, factor[first + j][first + i :], strict=False):
+        for j in range(i, len(factor)):
+            tile = jnp.array(np.eye(size) * (i == j))
+            for known, lower in zip(row, factor[j][i:], strict=False):
                 tile = subtract_outer(tile, [known], [lower])
-            row.append(divide_right(tile, factor[first + j][-1]))
-        for j, tile in enumerate(row, i):
-            inverse[i, :, j] = tile
-    return inverse.reshape(side * size, -1)
+            row.append(divide_right(tile, factor[j][j]))
+        yield np.hstack([np.zeros((size, (i - first) * size)), *row])
 
 
 @partial(jax.jit, donate_argnums=0)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ import numpy as np
 from krrjax.engine import band as banded
 from krrjax.engine import memory
 from krrjax.engine.features import in_steps, pad_rows
-from krrjax.engine.runtime import core_count, default_device, float64, matmul, on_cpu, tiling
+from krrjax.engine.runtime import float64, in_parallel, matmul, tile_workers, tiling
 
 # Training and test rows.
 Fold = tuple[np.ndarray, np.ndarray]
@@ -69,24 +68,20 @@ def cross_validate(
         Shape (rates, lams). A cell whose matrix is not positive definite is infinite.
     """
     on_device = jax.device_put(distances)
-    device = default_device()
     splits: Sequence[Fold | None] = [None] if folds is None else folds
     longest = len(targets) if folds is None else max(len(train) for train, _ in folds)
 
     def run(job: tuple[float, Fold | None]) -> np.ndarray:
         rate, fold = job
-        with float64(), jax.default_device(device):
-            if fold is None:
-                return _leave_one_out(on_device, targets, rate, lams, center)
-            return _one_fold(on_device, targets, fold, longest, rate, lams, center)
+        if fold is None:
+            return _leave_one_out(on_device, targets, rate, lams, center)
+        return _one_fold(on_device, targets, fold, longest, rate, lams, center)
 
-    # A reduction has serial steps, during which another can have the cores.
-    fitting = min(memory.free_bytes() / search_bytes(len(targets), folds), core_count(), 8)
+    workers = int(min(memory.free_bytes() / search_bytes(len(targets), folds), tile_workers()))
     errors = []
-    with ThreadPoolExecutor(max(1, int(fitting)) if on_cpu() else 1) as pool:
-        for found in pool.map(run, itertools.product(rates, splits)):
-            errors.append(found)
-            advance(1 / len(splits))
+    for found in in_parallel(run, itertools.product(rates, splits), workers):
+        errors.append(found)
+        advance(1 / len(splits))
     table = np.reshape(errors, (len(rates), len(splits), len(lams))).mean(axis=1)
     return np.where(np.isfinite(table), table, np.inf)
 
@@ -124,7 +119,9 @@ def _leave_one_out(
     diagonal = []
     for start in range(0, layout.rows.size, size):
         basis = banded.to_band_basis(panels, jnp.asarray(np.eye(size, layout.rows.size, start)))
-        diagonal.append(np.vstack([banded.alone(banded.quadratic_forms, factor, basis) for factor in factors]))
+        diagonal.append(
+            np.vstack([banded.alone(banded.quadratic_forms, factor, basis) for factor in factors])
+        )
     residuals = weights / np.hstack(diagonal)[: len(lams), None, layout.padding :]
     # Leaving a row out moves the mean of the others, and the last side tells what that does.
     shifts = -targets.T / (count - 1) * center
@@ -163,13 +160,17 @@ def _factors(panels: dict[int, banded.Panel], lams: np.ndarray) -> Iterator[band
     fitting = int(min(memory.free_bytes() / (8 * band.diagonals.nbytes), len(lams)))
     chunk = min(tiling().lam_chunk, max(1, fitting))
     for values in in_steps(lams, chunk):
-        yield banded.alone(banded.factor_shifts, band, np.pad(values, (0, chunk - len(values)), mode="edge"))
+        yield banded.alone(
+            banded.factor_shifts, band, np.pad(values, (0, chunk - len(values)), mode="edge")
+        )
 
 
 def _solve(panels: dict[int, banded.Panel], sides: jax.Array, lams: np.ndarray) -> np.ndarray:
     """(K + λI)⁻¹ on each of k rows of `sides`: shape (λ · k, m)."""
     turned = banded.to_band_basis(panels, sides)
-    solved = np.concatenate([banded.alone(banded.solve_shifts, part, turned) for part in _factors(panels, lams)])
+    solved = np.concatenate(
+        [banded.alone(banded.solve_shifts, part, turned) for part in _factors(panels, lams)]
+    )
     rows = solved[: len(lams)].reshape(-1, sides.shape[1])
     # A multiple of 16 rows, so that few lengths of grid compile anew.
     padded = jnp.asarray(pad_rows(rows, -(-len(rows) // 16) * 16))

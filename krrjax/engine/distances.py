@@ -13,7 +13,7 @@ from krrjax.engine.runtime import matmul, tiling
 
 # The numbers of slabs that a call may take. Each compiles once.
 _PRODUCT_COUNTS = (20, 16, 12, 8, 4, 2, 1)
-_L1_COUNTS = (8, 4, 2, 1)
+_L1_COUNTS = (8, 6, 5, 4, 3, 2, 1)
 _L1_UNROLL = 25
 
 
@@ -51,27 +51,22 @@ def add_l1(
 ) -> jax.Array:
     """total + Σ|x − y|, from slabs of shape (SLAB, rows).
 
-    Each step adds `_L1_UNROLL` features in one fused loop to an accumulator that stays in the
-    cache. A broadcast and a sum over features would be seven times slower.
+    Each step adds `_L1_UNROLL` features in one fused loop, over `block` columns at a time so that
+    their features stay in the first cache. A broadcast and a sum would be ten times slower.
     """
-    steps = len(left) * SLAB // _L1_UNROLL
-
-    def in_blocks(slabs: Sequence[jax.Array]) -> jax.Array:
-        rows = slabs[0].shape[1]
-        values = jnp.concatenate(slabs).reshape(steps, _L1_UNROLL, -1, min(block, rows))
-        return values.transpose(2, 0, 1, 3)
+    height, width = total.shape
+    block = min(block, width)
+    rows = jnp.concatenate(left).reshape(-1, _L1_UNROLL, 1, height, 1)
+    columns = jnp.concatenate(right).reshape(-1, _L1_UNROLL, width // block, 1, block)
 
     def add(sums: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         x, y = pair
-        terms = [jnp.abs(x[index][:, None] - y[index][None, :]) for index in range(_L1_UNROLL)]
+        terms = [jnp.abs(x[index] - y[:, index]) for index in range(_L1_UNROLL)]
         return sum(terms[::2], sums) + sum(terms[1::2]), None
 
-    def block_sums(x: jax.Array, y: jax.Array) -> jax.Array:
-        return lax.scan(add, jnp.zeros((x.shape[-1], y.shape[-1]), x.dtype), (x, y))[0]
-
-    columns = in_blocks(right)
-    blocks = lax.map(lambda x: lax.map(partial(block_sums, x), columns), in_blocks(left))
-    return total + blocks.transpose(0, 2, 1, 3).reshape(total.shape)
+    start = jnp.zeros((width // block, height, block), total.dtype)
+    sums = lax.scan(add, start, (rows, columns.swapaxes(1, 2)))[0]
+    return total + sums.swapaxes(0, 1).reshape(height, width)
 
 
 @jax.jit

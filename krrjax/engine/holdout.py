@@ -20,7 +20,7 @@ class HeldOut(NamedTuple):
         rows: Their indices, shape (c,).
         residuals: Target less prediction, shape (c, t).
         similarity: Each one's greatest kernel value with a row left in, shape (c,).
-        kernel: Their kernel values with one another, shape (c, c).
+        kernel: Their kernel values with one another, shape (c, c), in float32.
     """
 
     rows: np.ndarray
@@ -57,7 +57,7 @@ class Tail:
         self._inner = slice(self.span.start - skipped, self.span.stop - skipped)
         self._labels = system.split(pad_rows(groups, system.side * system.size))
         self._nearest: list[tuple[int, jax.Array]] = []
-        self._kernel = np.zeros(2 * [(system.side - self.first) * system.size])
+        self._kernel = np.zeros(2 * [(system.side - self.first) * system.size], np.float32)
 
     def see(self, i: int, j: int, tile: jax.Array) -> None:
         """Take note of tile (i, j) of the lower triangle."""
@@ -86,12 +86,18 @@ class Tail:
 
     def residuals(self, factor: cholesky.Factor, weights: np.ndarray) -> np.ndarray:
         """With A = (K + λI)⁻¹, a group I that is left out has the residuals (A_II)⁻¹α_I."""
-        inverse = cholesky.trailing_inverse(factor, self.first)[self._inner]
         own, groups = weights[:, self.span].T, self.groups[self.span]
-        residuals = own / np.einsum("ij,ij->i", inverse, inverse)[:, None]
-        labels, sizes = np.unique(groups, return_counts=True)
+        labels, which, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        accompanied = np.zeros(len(self._kernel), bool)
+        accompanied[self._inner] = sizes[which] > 1
+        diagonal, kept = [], []
+        for index, strip in enumerate(cholesky.inverse_strips(factor, self.first), self.first):
+            diagonal.append(np.einsum("ij,ij->i", strip, strip))
+            kept.append(strip[accompanied[self._span(index)]])
+        residuals = own / np.concatenate(diagonal)[self._inner, None]
+        rows, their_groups = np.vstack(kept), groups[sizes[which] > 1]
         for label in labels[sizes > 1]:
-            block = inverse[groups == label]
+            block = rows[their_groups == label]
             residuals[groups == label] = np.linalg.solve(block @ block.T, own[groups == label])
         return residuals
 

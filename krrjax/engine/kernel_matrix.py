@@ -1,6 +1,7 @@
 """Whole kernel and distance matrices, put together from tiles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -15,6 +16,8 @@ from krrjax.engine.features import Features, Tile, dense_centre, dense_features
 from krrjax.engine.kernels import Kernel, check_kernel, check_positive
 from krrjax.engine.runtime import float64, tile_rows
 from krrjax.progress import progress
+
+_ROWS_AT_ONCE = 8
 
 
 def kernel_matrix(
@@ -67,23 +70,33 @@ def _assemble(
     rows: list[Tile], columns: list[Tile], compute: Callable[[Tile, Tile], jax.Array]
 ) -> np.ndarray:
     """Fill a matrix strip by strip, in the callers' order of rows and columns."""
-    place = np.argsort(np.concatenate([tile.rows for tile in columns])).astype(np.int32)
+    place = np.argsort(np.concatenate([tile.rows for tile in columns]))
     matrix = np.empty((sum(len(tile.rows) for tile in rows), len(place)))
+    symmetric = rows is columns
     mirrored: dict[tuple[int, int], jax.Array] = {}
-    with progress("Kernel matrix", len(rows)) as advance:
+    written: list[Future[None]] = []
+
+    def write(indices: np.ndarray, tiles: list[jax.Array]) -> None:
+        parts = [np.asarray(tile) for tile in tiles]
+        # A few rows at a time, so that they are still in the cache when they are reordered.
+        for start in range(0, len(indices), _ROWS_AT_ONCE):
+            lines = np.hstack([part[start : start + _ROWS_AT_ONCE] for part in parts])
+            for index, line in zip(indices[start : start + _ROWS_AT_ONCE], lines, strict=False):
+                line.take(place, out=matrix[index], mode="clip")
+
+    with progress("Kernel matrix", len(rows)) as advance, ThreadPoolExecutor(2) as writers:
         for i, left in enumerate(rows):
-            strip = []
-            for j, right in enumerate(columns):
-                if (i, j) in mirrored:
-                    strip.append(mirrored.pop((i, j)))
-                    continue
-                strip.append(compute(left, right))
-                if rows is columns and j > i:
-                    mirrored[j, i] = _transpose(strip[-1])
-                elif left is right:
-                    strip[-1] = _symmetric(strip[-1])
-            matrix[left.rows] = np.asarray(_join(strip, place))[: len(left.rows)]
+            strip = [mirrored.pop((i, j)) for j in range(i * symmetric)]
+            strip += [compute(left, right) for right in columns[len(strip) :]]
+            if symmetric:
+                strip[i] = _symmetric(strip[i])
+                mirrored |= {(j, i): _transpose(strip[j]) for j in range(i + 1, len(rows))}
+            written.append(writers.submit(write, left.rows, strip))
+            if len(written) > 2:
+                written.pop(0).result()
             advance(1)
+    for future in written:
+        future.result()
     return matrix
 
 
@@ -93,8 +106,3 @@ _transpose = jax.jit(jnp.transpose)
 @jax.jit
 def _symmetric(tile: jax.Array) -> jax.Array:
     return (tile + tile.T) / 2
-
-
-@jax.jit
-def _join(strip: Sequence[jax.Array], place: jax.Array) -> jax.Array:
-    return jnp.concatenate(strip, axis=1).at[:, place].get(mode="promise_in_bounds")

@@ -2,16 +2,20 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import scipy.linalg  # noqa: F401  Loads the LAPACK that JAX calls, so that it can be limited.
 from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Tiling:
         search_tile: Rows in a tile of the search's band reduction.
         band: Half-width of the band; it divides `search_tile`.
         lam_chunk: How many values of λ one `vmap` takes at most.
-        l1_block: Rows of the accumulator in an L1 distance tile.
+        l1_block: Columns of an L1 distance tile that one inner loop covers.
         entries: Pairs or triples of atoms in one MBTR call.
     """
 
@@ -35,7 +39,7 @@ class Tiling:
     entries: int
 
 
-CPU_TILING = Tiling(tile=1024, search_tile=384, band=64, lam_chunk=4, l1_block=256, entries=2**16)
+CPU_TILING = Tiling(tile=1024, search_tile=384, band=64, lam_chunk=4, l1_block=128, entries=2**16)
 GPU_TILING = Tiling(
     tile=4096, search_tile=4096, band=512, lam_chunk=12, l1_block=4096, entries=2**22
 )
@@ -129,3 +133,22 @@ def float64() -> Iterator[None]:
     """The engine's working conditions, as a decorator or a block. All is restored on leaving."""
     with jax.enable_x64(True), _serial_lapack:
         yield
+
+
+def in_parallel(
+    job: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Result]:
+    """`map` on threads, each under the caller's precision and device, which are thread-local."""
+    device = default_device()
+
+    def run(item: Item) -> Result:
+        with float64(), jax.default_device(device):
+            return job(item)
+
+    with ThreadPoolExecutor(max(1, workers)) as pool:
+        yield from pool.map(run, items)
+
+
+def tile_workers() -> int:
+    """How many tiles to work on at once: on a CPU, one fills the serial steps of another."""
+    return min(core_count() + 1, 8) if on_cpu() else 1

@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import cho_factor, lapack
+from scipy.linalg import inv
 
+from krrjax.engine.features import in_steps
 from krrjax.engine.holdout import HeldOut
 from krrjax.engine.runtime import float64
 
@@ -76,14 +77,19 @@ def _fit_difficulty(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows and weights of a model on one row of each group, and its held-out predictions."""
     _, chosen, own = np.unique(groups[held_out.rows], return_index=True, return_inverse=True)
-    kernel = held_out.kernel.take(chosen, axis=1)
-    damped = kernel[chosen]
+    kernel = held_out.kernel
+    damped = kernel[np.ix_(chosen, chosen)].T
     damped[np.diag_indices(len(chosen))] += _DIFFICULTY_RIDGE
-    inverse = np.triu(lapack.dpotri(cho_factor(damped.T, overwrite_a=True)[0], overwrite_c=True)[0])
-    inverse += np.triu(inverse, 1).T
-    weights = inverse @ (errors[chosen] / np.maximum(errors.mean(axis=0), 1e-300) - 1)
-    influence = np.einsum("ij,ij->i", kernel, inverse[own]) / inverse.diagonal()[own]
-    return held_out.rows[chosen], weights, kernel @ weights - influence[:, None] * weights[own]
+    # So heavy a ridge leaves a matrix that float32 inverts well.
+    inverse = inv(damped, overwrite_a=True, check_finite=False, assume_a="pos").T
+    relative = errors[chosen] / np.maximum(errors.mean(axis=0), 1e-300) - 1
+    weights = inverse @ relative.astype(np.float32)
+    excess = np.empty_like(errors)
+    for rows in in_steps(np.arange(len(errors)), 256):
+        near, groups_own = kernel[np.ix_(rows, chosen)], own[rows]
+        influence = (near * inverse[groups_own]).sum(axis=1) / inverse.diagonal()[groups_own]
+        excess[rows] = near @ weights - influence[:, None] * weights[groups_own]
+    return held_out.rows[chosen], weights, excess
 
 
 def _log_factors(similarity: np.ndarray, excess: np.ndarray, floor: np.ndarray) -> np.ndarray:

@@ -87,7 +87,8 @@ def coarse_lams() -> Axis:
 
 def fine_lams(centre: float) -> Axis:
     values = centre * 10 ** (np.arange(-4, 4) / 2)
-    return Axis(values[values > 0.99 * _LAM_RANGE[0]].tolist(), 10**0.5, _LAM_RANGE, stride=4)
+    inside = (values > 0.99 * _LAM_RANGE[0]) & (values < 1.01 * _LAM_RANGE[1])
+    return Axis(values[inside].tolist(), 10**0.5, _LAM_RANGE, stride=4)
 
 
 def tune_widths(

@@ -86,7 +86,7 @@ def test_held_out_residuals_are_those_of_a_refit(solver, monkeypatch):
     features = dense_features(X, np.zeros(8))
     found = solve(features, Y, groups, Kernel("gaussian", 3.0), 1e-2, solver, 1e-9).held_out
     K = krrjax.kernel_matrix(X, sigma=3.0)
-    np.testing.assert_allclose(found.kernel, K[np.ix_(found.rows, found.rows)], atol=1e-12)
+    np.testing.assert_allclose(found.kernel, K[np.ix_(found.rows, found.rows)], atol=1e-7)
     for place, row in list(enumerate(found.rows))[::7]:
         kept = groups != groups[row] if solver == "cholesky" else ~np.isin(range(250), found.rows)
         refit = reference("gaussian", 3.0, 1e-2).fit(X[kept], Y[kept]).predict(X[[row]])[0]
