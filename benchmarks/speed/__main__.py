@@ -4,7 +4,7 @@ import argparse
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,13 @@ class Case(NamedTuple):
     peer: str
     size: int
     tolerance: float = 1e-6
+    rounds: int = 1
 
 
 CASES = {
-    "laplacian_kernel": Case("Laplacian kernel, Coulomb matrices", "qmllib", 8000),
+    "laplacian_kernel": Case("Laplacian kernel, Coulomb matrices", "qmllib", 8000, rounds=3),
     "mbtr": Case("MBTR, the paper's grid", "DScribe", 8000, 1e-5),
-    "gaussian_fit": Case("Gaussian fit, dense MBTR array", "scikit-learn", 12000),
+    "gaussian_fit": Case("Gaussian fit, dense MBTR array", "scikit-learn", 12000, rounds=2),
     "search_mbtr": Case("12 σ × 12 λ × 5 folds, MBTR", "himalaya", 4000),
     "search_coulomb": Case("12 σ × 12 λ × 5 folds, Coulomb", "GridSearchCV", 4000),
     "tuned_model": Case("Molecules to tuned model, 9 ρ × 6 σ × 6 λ", "DScribe, GridSearchCV", 4000),
@@ -32,6 +33,16 @@ HEADER = (
     "Job", "n", "Warm (s)", "First call (s)", "Peak (GiB)", "Share of ceiling", "Peer",
     "Its time (s)", "Its peak (GiB)", "Ratio", "Ratio, first call", "Largest difference",
 )  # fmt: skip
+
+
+def take_turns(name: str, **arguments: Any) -> list[Result]:
+    """Each side's fastest round. Taking turns evens out a machine whose speed drifts."""
+    rounds = [
+        [isolated(getattr(side, name), **arguments) for side in (ours, peers)]
+        for _ in range(CASES[name].rounds)
+    ]
+    sides = zip(*rounds, strict=True)
+    return [min(side, key=lambda result: result.get("warm", -1)) for side in sides]
 
 
 def difference(mine: Result, theirs: Result) -> float:
@@ -96,10 +107,7 @@ def main() -> None:
             if "failed" in made:
                 sys.exit(made["failed"])
         for name, count in counts.items():
-            mine, theirs = (
-                isolated(getattr(side, name), folder=folder, count=count, file=options.qm9)
-                for side in (ours, peers)
-            )
+            mine, theirs = take_turns(name, folder=folder, count=count, file=options.qm9)
             rows.append(case_row(CASES[name], count, mine, theirs, ceiling))
             sound &= "failed" not in mine and "DISAGREES" not in rows[-1][-1]
             print(*rows[-1], sep=" | ", file=sys.stderr)

@@ -34,8 +34,8 @@ def laplacian_kernel(folder: str, count: int, file: str | None) -> Result:
     times, K = timed(lambda: krrjax.kernel_matrix(X, kernel="laplacian", sigma=4000.0), 3)
     with float64():
         tiles = dense_features(X, np.zeros(X.shape[1])).all_tiles("laplacian")
-    # A subtraction, an absolute value and an addition for each feature of each pair.
-    return times | {"answer": K[::37, ::41], "operations": 3 * _shared_entries(tiles)}
+    # A minimum and an addition for each feature of each pair.
+    return times | {"answer": K[::37, ::41], "operations": 2 * _shared_entries(tiles)}
 
 
 def mbtr(folder: str, count: int, file: str | None) -> Result:
@@ -46,9 +46,7 @@ def mbtr(folder: str, count: int, file: str | None) -> Result:
 
 def gaussian_fit(folder: str, count: int, file: str | None) -> Result:
     (X, test), (y, _) = read_array(folder, "mbtr", count), read_array(folder, "homo", count)
-    times, model = timed(
-        lambda: krrjax.KernelRidge("gaussian", 2.0, 1e-3, center=False).fit(X, y), 2
-    )
+    times, model = timed(lambda: krrjax.KernelRidge("gaussian", 2.0, 1e-3, center=False).fit(X, y))
     operations = count**3 / 3 + 2 * _shared_entries(model.tiles_)
     return times | {"answer": model.predict(test), "operations": operations}
 

@@ -22,7 +22,7 @@ def laplacian_kernel(folder: str, count: int, file: str | None) -> Result:
     from qmllib.kernels import laplacian_kernel_symmetric
 
     X, _ = read_array(folder, "coulomb", count)
-    times, K = timed(lambda: laplacian_kernel_symmetric(X, 4000.0), 2)
+    times, K = timed(lambda: laplacian_kernel_symmetric(X, 4000.0), 3)
     return times | {"answer": K[::37, ::41]}
 
 

@@ -90,11 +90,7 @@ def _tail(offsets: jax.Array, width: jax.Array) -> jax.Array:
 
 
 def _by_windows(
-    places: jax.Array,
-    weights: jax.Array,
-    slots: jax.Array,
-    slot_count: int,
-    plan: Broadening
+    places: jax.Array, weights: jax.Array, slots: jax.Array, slot_count: int, plan: Broadening
 ) -> jax.Array:
     """A histogram, corrected by the tail of each peak that crosses each nearby edge."""
     points, width = plan.basis.shape[1], plan.width

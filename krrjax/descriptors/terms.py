@@ -78,7 +78,6 @@ def term_blocks(
     first_slots = np.concatenate([[0], np.cumsum(occupied.sum(axis=1))])
     values = np.zeros((first_slots[-1], term.grid.points))
 
-
     def run(rows: np.ndarray) -> None:
         atoms = slice(molecules.offsets[rows[0]], molecules.offsets[rows[-1] + 1])
         job = molecules[rows]

@@ -1,7 +1,7 @@
 """Distances between two tiles of features: squared Euclidean, or L1 for the Laplacian kernel."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +21,14 @@ def distance_tile(left: Tile, right: Tile, kernel: str) -> jax.Array:
     """Distances of shape (left.size, right.size). Only slabs that both tiles hold cost work."""
     shared = sorted(left.slabs.keys() & right.slabs.keys())
     if kernel == "gaussian":
-        total = _outer_sum(left.total, right.total)
+        total = _outer_sum(left.norms, right.norms)
         for numbers in _in_calls(shared, _PRODUCT_COUNTS):
             total = subtract_products(total, _pick(left, numbers), _pick(right, numbers))
         return total
-    total = _outer_sum(_unshared_norm(left, right), _unshared_norm(right, left))
+    total = _outer_sum(_l1_start(left, right), _l1_start(right, left))
     block = tiling().l1_block
     for numbers in _in_calls(shared, _L1_COUNTS):
-        total = add_l1(total, _pick(left, numbers), _pick(right, numbers), block)
+        total = subtract_minima(total, _pick(left, numbers), _pick(right, numbers), block)
     return total
 
 
@@ -46,10 +46,10 @@ def subtract_products(
     donate_argnums=0,
     compiler_options={"xla_cpu_prefer_vector_width": 512},
 )
-def add_l1(
+def subtract_minima(
     total: jax.Array, left: Sequence[jax.Array], right: Sequence[jax.Array], block: int
 ) -> jax.Array:
-    """total + Σ|x − y|, from slabs of shape (SLAB, rows).
+    """total − 2·Σ min(x, y), from slabs of shape (SLAB, rows): |x − y| is x + y − 2·min(x, y).
 
     Each step adds `_L1_UNROLL` features in one fused loop, over `block` columns at a time so that
     their features stay in the first cache. A broadcast and a sum would be ten times slower.
@@ -61,12 +61,13 @@ def add_l1(
 
     def add(sums: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         x, y = pair
-        terms = [jnp.abs(x[index] - y[:, index]) for index in range(_L1_UNROLL)]
-        return sum(terms[::2], sums) + sum(terms[1::2]), None
+        # jnp.minimum would spend more instructions on NaN than on the minimum.
+        terms = [jnp.where(x[k] < y[:, k], x[k], y[:, k]) for k in range(_L1_UNROLL)]
+        return sums + sum(reduce(jnp.add, terms[chain::5]) for chain in range(5)), None
 
     start = jnp.zeros((width // block, height, block), total.dtype)
     sums = lax.scan(add, start, (rows, columns.swapaxes(1, 2)))[0]
-    return total + sums.swapaxes(0, 1).reshape(height, width)
+    return total - 2 * sums.swapaxes(0, 1).reshape(height, width)
 
 
 @jax.jit
@@ -74,9 +75,10 @@ def _outer_sum(left: jax.Array, right: jax.Array) -> jax.Array:
     return left[:, None] + right[None, :]
 
 
-def _unshared_norm(tile: Tile, other: Tile) -> np.ndarray:
-    alone = (norm for number, norm in tile.norms.items() if number not in other.norms)
-    return sum(alone, np.zeros(tile.size))
+def _l1_start(tile: Tile, other: Tile) -> np.ndarray:
+    """Σ|x| over the slabs that only `tile` holds, plus Σx over the shared ones."""
+    negatives = (part for number, part in tile.negatives.items() if number in other.slabs)
+    return tile.norms + 2 * sum(negatives, np.zeros(tile.size))
 
 
 def _pick(tile: Tile, numbers: Sequence[int]) -> list[jax.Array]:

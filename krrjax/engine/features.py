@@ -73,15 +73,15 @@ class Tile(NamedTuple):
         rows: The indices of the real rows.
         size: The padded number of rows.
         slabs: Shape (size, SLAB) for the Gaussian kernel, transposed for the Laplacian.
-        norms: Each slab's squared (Gaussian) or L1 (Laplacian) norm, shape (size,).
-        total: The sum of `norms`.
+        norms: Each row's squared (Gaussian) or L1 (Laplacian) norm, shape (size,).
+        negatives: For the Laplacian, the sum of each row's negative values in a slab that has any.
     """
 
     rows: np.ndarray
     size: int
     slabs: dict[int, jax.Array]
-    norms: dict[int, np.ndarray]
-    total: np.ndarray
+    norms: np.ndarray
+    negatives: dict[int, np.ndarray]
 
 
 def in_steps(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
@@ -117,7 +117,8 @@ def split_into_slabs(values: np.ndarray, first: int = 0) -> Slabs:
 def dense_centre(array: np.ndarray) -> np.ndarray:
     """The origin for an array's rows, shape (columns,).
 
-    Expanding ‖x − y‖² loses digits unless features are centred. Columns with many zeros keep
+    Both distances are expanded into sums, which lose digits unless features are centred.
+    Columns with many zeros keep
     their origin: their mean is no larger than their spread, and their zeros save work.
     """
     probe = array[:: max(1, len(array) // 512)]
@@ -159,14 +160,17 @@ def side_by_side(parts: list[Features]) -> Features:
 
 def _tile(slabs: Slabs, rows: np.ndarray, size: int, kernel: str) -> Tile:
     values = {number: pad_rows(slab, size) for number, slab in slabs.items()}
+    norms, negatives = np.zeros(size), {}
     with np.errstate(over="ignore"):
-        if kernel == "gaussian":
-            norms = {number: np.einsum("ij,ij->i", slab, slab) for number, slab in values.items()}
-        else:
-            norms = {number: np.abs(slab).sum(axis=1) for number, slab in values.items()}
-            values = {number: slab.T for number, slab in values.items()}
-        total = sum(norms.values(), np.zeros(size))
-    if not (total < 1e300).all():
-        row = rows[np.argmin(total < 1e300)]
+        for number, slab in values.items():
+            if kernel == "gaussian":
+                norms += np.einsum("ij,ij->i", slab, slab)
+                continue
+            norms += np.abs(slab).sum(axis=1)
+            values[number] = slab.T
+            if slab.min() < 0:
+                negatives[number] = np.minimum(slab, 0).sum(axis=1)
+    if not (norms < 1e300).all():
+        row = rows[np.argmin(norms < 1e300)]
         raise ValueError(f"The features of row {row + 1} are too large for float64. Rescale them.")
-    return Tile(rows, size, jax.device_put(values), norms, total)
+    return Tile(rows, size, jax.device_put(values), norms, negatives)

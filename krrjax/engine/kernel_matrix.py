@@ -44,7 +44,7 @@ def kernel_matrix(
     tiles_bytes = 8 * (left.size + right.size) + (2 * len(left) ** 2 if Y is None else 0)
     memory.require(8 * len(left) * len(right) + tiles_bytes, job, remedy, on_host=True)
     memory.require(tiles_bytes, job, remedy)
-    centre = dense_centre(right) * (kernel == "gaussian")
+    centre = dense_centre(right)
     with float64():
         rows = dense_features(left, centre).all_tiles(kernel)
         columns = rows if Y is None else dense_features(right, centre).all_tiles(kernel)

@@ -136,7 +136,7 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Fit the descriptor and record the domain. Gives the training features."""
         data, self.kernel_, self.descriptor_ = training.data, training.kernel, training.descriptor
         if self.descriptor_ is None:
-            self.centre_ = dense_centre(data) * (self.kernel_ == "gaussian")
+            self.centre_ = dense_centre(data)
         else:
             self.descriptor_.fit(data)
             self.molecules_, self.domain_ = data, Domain.of(data)

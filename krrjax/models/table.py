@@ -96,8 +96,7 @@ class ErrorTable:
         data, descriptor = self.training.data, self.training.descriptor
         chosen = data if len(self.rows) == len(data) else data[self.rows]
         if descriptor is None:
-            centre = dense_centre(chosen) * (self.training.kernel == "gaussian")
-            return {"array": dense_features(chosen, centre)}
+            return {"array": dense_features(chosen, dense_centre(chosen))}
         return clone(descriptor).set_params(**widths).fit(data).parts(chosen, self.training.kernel)
 
     def _require_memory(self, features: Features, *, summed: bool) -> None:

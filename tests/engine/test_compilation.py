@@ -70,7 +70,13 @@ def test_every_compiled_function_lowers_for_cuda_with_full_precision(sample, mon
     everything(sample[:140])
 
     reached = {name for name, *_ in texts}
-    assert {"add_l1", "subtract_products", "update_strip", "term_sums", "coulomb_batch"} <= reached
+    assert {
+        "subtract_minima",
+        "subtract_products",
+        "update_strip",
+        "term_sums",
+        "coulomb_batch",
+    } <= reached
     assert ("subtract_outer", np.dtype("float32")) in texts
     products = re.findall(r"stablehlo\.dot_general.*", "\n".join(texts.values()))
     assert len(products) > 20
@@ -78,13 +84,13 @@ def test_every_compiled_function_lowers_for_cuda_with_full_precision(sample, mon
     assert not any("lapack_" in text for text in texts.values())
 
 
-@pytest.mark.parametrize("name", ["subtract_products", "add_l1"])
+@pytest.mark.parametrize("name", ["subtract_products", "subtract_minima"])
 def test_distances_hold_no_array_of_pairs_by_features(name):
     from krrjax.engine import distances
 
     with float64():
         slabs = [np.zeros((256, 50) if name == "subtract_products" else (50, 256))] * 8
-        extra = [256] * (name == "add_l1")
+        extra = [256] * (name == "subtract_minima")
         compiled = (
             getattr(distances, name).lower(np.zeros((256, 256)), slabs, slabs, *extra).compile()
         )

@@ -50,6 +50,8 @@ def test_a_large_offset_costs_no_digits():
     X = np.random.default_rng(0).normal(size=(100, 5)) + 1e8
     expected = np.exp(-cdist(X, X, "sqeuclidean") / 2)
     np.testing.assert_allclose(krrjax.kernel_matrix(X), expected, atol=1e-12)
+    expected = np.exp(-cdist(X, X, "cityblock"))
+    np.testing.assert_allclose(krrjax.kernel_matrix(X, kernel="laplacian"), expected, atol=1e-12)
 
 
 def test_empty_slabs_are_neither_stored_nor_multiplied(monkeypatch):
