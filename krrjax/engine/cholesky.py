@@ -83,14 +83,17 @@ def solve(system: System, factor: Factor, vectors: np.ndarray, mask: np.ndarray)
 def inverse_strips(factor: Factor, first: int) -> Iterator[np.ndarray]:
     """U = L⁻ᵀ from tile `first` on, a strip of rows at a time. There, (L·Lᵀ)⁻¹ is U·Uᵀ."""
     size = len(factor[0][0])
-    for i in range(first, len(factor)):
+
+    def strip(i: int) -> np.ndarray:
         row: list[jax.Array] = []
         for j in range(i, len(factor)):
             tile = jnp.array(np.eye(size) * (i == j))
             for known, lower in zip(row, factor[j][i:], strict=False):
                 tile = subtract_outer(tile, [known], [lower])
             row.append(divide_right(tile, factor[j][j]))
-        yield np.hstack([np.zeros((size, (i - first) * size)), *row])
+        return np.hstack([np.zeros((size, (i - first) * size)), *row])
+
+    return in_parallel(strip, range(first, len(factor)), tile_workers())
 
 
 @partial(jax.jit, donate_argnums=0)

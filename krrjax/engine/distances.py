@@ -9,10 +9,12 @@ import numpy as np
 from jax import lax
 
 from krrjax.engine.features import SLAB, Tile
-from krrjax.engine.runtime import matmul, tiling
+from krrjax.engine.runtime import matmul, on_cpu, tiling
 
 # The numbers of slabs that a call may take. Each compiles once.
-_PRODUCT_COUNTS = (20, 16, 12, 8, 4, 2, 1)
+_PRODUCT_COUNTS = (32, 28, 24, 20, 16, 12, 8, 4, 3, 2, 1)
+# On a CPU, more slabs times rows would need scratch memory that the allocator does not reuse.
+_CPU_SLAB_ROWS = 20 * 1024
 _L1_COUNTS = (8, 6, 5, 4, 3, 2, 1)
 _L1_UNROLL = 25
 
@@ -22,7 +24,8 @@ def distance_tile(left: Tile, right: Tile, kernel: str) -> jax.Array:
     shared = sorted(left.slabs.keys() & right.slabs.keys())
     if kernel == "gaussian":
         total = _outer_sum(left.norms, right.norms)
-        for numbers in _in_calls(shared, _PRODUCT_COUNTS):
+        most = _CPU_SLAB_ROWS // max(left.size, right.size) if on_cpu() else len(shared)
+        for numbers in _in_calls(shared, [n for n in _PRODUCT_COUNTS if n <= max(most, 1)]):
             total = subtract_products(total, _pick(left, numbers), _pick(right, numbers))
         return total
     total = _outer_sum(_l1_start(left, right), _l1_start(right, left))

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from krrjax.engine.runtime import tile_rows
+from krrjax.engine import packing
+from krrjax.engine.runtime import in_parallel, tile_rows
 from krrjax.progress import progress
 
 SLAB = 50
@@ -37,16 +38,14 @@ class Features:
     def __len__(self) -> int:
         return len(self.occupied)
 
-    def sorted_rows(self, rows: np.ndarray | None = None) -> np.ndarray:
-        """`rows` (default: all) in an order that keeps equal patterns of blocks together."""
+    def packed_rows(self, size: int, rows: np.ndarray | None = None, start: int = 0) -> np.ndarray:
+        """`rows` (default: all) in a good order for tiles of `size`, from position `start` on."""
         rows = np.arange(len(self)) if rows is None else rows
-        occupied = self.occupied[rows]
-        # The rarest blocks decide first, so that they spread over the fewest tiles.
-        packed = np.packbits(occupied[:, np.argsort(occupied.sum(axis=0), kind="stable")], axis=1)
-        return rows[np.lexsort(packed.T[::-1])]
+        return rows[packing.packed(self.occupied[rows], size, start)]
 
-    def tile_bytes(self, order: np.ndarray, size: int) -> int:
-        """The memory that `tiles` would hold."""
+    def tile_bytes(self, size: int, order: np.ndarray | None = None) -> int:
+        """The memory that `tiles` would hold; without an `order`, a quick and generous estimate."""
+        order = packing.by_pattern(self.occupied) if order is None else order
         filled = (self.occupied[rows].any(axis=0) for rows in in_steps(order, size))
         return sum(int(self.slabs_in_block[blocks].sum()) for blocks in filled) * size * SLAB * 8
 
@@ -55,15 +54,19 @@ class Features:
         return (_tile(self.slabs(rows), rows, size, kernel) for rows in in_steps(order, size))
 
     def held_tiles(self, order: np.ndarray, size: int, kernel: str) -> list["Tile"]:
+        def make(rows: np.ndarray) -> list[Tile]:
+            return list(self.tiles(rows, size, kernel))
+
         tiles = []
         with progress("Features", len(order)) as advance:
-            for tile in self.tiles(order, size, kernel):
+            for (tile,) in in_parallel(make, in_steps(order, size), 2):
                 tiles.append(tile)
                 advance(len(tile.rows))
         return tiles
 
     def all_tiles(self, kernel: str) -> list["Tile"]:
-        return self.held_tiles(self.sorted_rows(), tile_rows(len(self)), kernel)
+        size = tile_rows(len(self))
+        return self.held_tiles(self.packed_rows(size), size, kernel)
 
 
 class Tile(NamedTuple):

@@ -63,7 +63,7 @@ def distance_matrix(features: Features, kernel: str) -> np.ndarray:
 def distance_matrix_bytes(features: Features) -> int:
     """What `distance_matrix` needs on top of its result."""
     count = len(features)
-    return features.tile_bytes(features.sorted_rows(), tile_rows(count)) + 2 * count**2
+    return features.tile_bytes(tile_rows(count)) + 2 * count**2
 
 
 def _assemble(

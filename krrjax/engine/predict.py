@@ -35,7 +35,7 @@ def weighted_sums(
         results[device][rows] = np.asarray(values)[: len(rows)]
         advance(len(rows) * jax.process_count())
 
-    for device, rows in devices.deal(in_steps(queries.sorted_rows(), size)):
+    for device, rows in devices.deal(in_steps(queries.packed_rows(size), size)):
         with jax.default_device(device):
             (tile,) = queries.tiles(rows, size, kernel.name)
             if device in pending:

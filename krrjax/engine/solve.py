@@ -39,9 +39,9 @@ def plan_fit(features: Features, solver: str) -> Plan:
     """The plan for these features, before any is computed."""
     size = tile_rows(len(features))
     # The rows that are held out and those that lead are sorted apart, which fills a few tiles.
-    widest = features.tile_bytes(np.arange(min(size, len(features))), size)
+    widest = features.tile_bytes(size, np.arange(min(size, len(features))))
     extra = widest * min(len(features) // size, 1 + HELD_OUT_ROWS // size)
-    sorted_bytes = features.tile_bytes(features.sorted_rows(), size)
+    sorted_bytes = features.tile_bytes(size)
     return plan_solve(len(features), sorted_bytes + extra, solver)
 
 
@@ -63,7 +63,10 @@ def solve(
     rest = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(count), last))
     # The float64 column of `mixed` only works if its rows stand for the whole set.
     sections = [*np.split(rest, [size * (plan.solver == "mixed")]), last]
-    order = np.concatenate([features.sorted_rows(rows) for rows in sections])
+    starts = (0, 0, len(rest))
+    order = np.concatenate(
+        [features.packed_rows(size, *part) for part in zip(sections, starts, strict=True)]
+    )
     tiles = features.held_tiles(order, size, kernel.name)
     system = System(tiles, kernel, lam, Devices(shared=not direct))
     sides, groups = system.vectors(targets), groups[order]

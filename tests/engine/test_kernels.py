@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 
 import krrjax
-from krrjax.engine import distances
+from krrjax.engine import distances, packing
 from krrjax.engine.features import dense_features
 from krrjax.engine.runtime import float64, use_tiling
 
@@ -87,3 +87,19 @@ def test_only_one_triangle_is_computed(monkeypatch):
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         krrjax.kernel_matrix(**arguments)
+
+
+@given(
+    count=st.integers(0, 90),
+    size=st.integers(1, 30),
+    start=st.integers(0, 30),
+    seed=st.integers(0, 99),
+)
+def test_packing_uses_every_row_once(count, size, start, seed):
+    occupied = np.random.default_rng(seed).random((count, 6)) < [0, 0.1, 0.3, 0.5, 0.9, 1]
+    assert sorted(packing.packed(occupied, size, start)) == list(range(count))
+
+
+def test_packing_beats_sorting_on_real_molecules(sample):
+    features = krrjax.MBTR(scaling="none").fit(sample).features(sample, "gaussian")
+    assert features.tile_bytes(512, features.packed_rows(512)) < features.tile_bytes(512)
