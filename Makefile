@@ -29,11 +29,11 @@ gpu-test:
 gpu-bench:
 	$(PYTHON) -m benchmarks.gpu qm9.npz $(ARGS)
 
-$(BIN)/python:
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # The stamp's name lists the extras to install.
 comma := ,
-$(VENV)/with-%: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/with-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[$(subst +,$(comma),$*)]"
 	touch $@

@@ -55,7 +55,7 @@ def isolated(
 
 
 def timed(job: Callable[[], Any], warm_runs: int = 1) -> tuple[Result, Any]:
-    """The `first` call's seconds and `peak_gib`, the best `warm` call's seconds, and the last call's value."""
+    """Seconds and memory of the `first` call, seconds of the best `warm` one, and its value."""
     seconds, peaks, value = [], [], None
     for _ in range(1 + warm_runs):
         value = None

@@ -1,10 +1,7 @@
 """Molecular orbital energies by fast, exact kernel ridge regression in JAX."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from krrjax.molecules.container import Molecules as Molecules
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -14,11 +11,13 @@ _HOMES = {
     "KernelRidge": "krrjax.models.ridge",
     "KernelRidgeCV": "krrjax.models.ridge_cv",
     "MBTR": "krrjax.descriptors.mbtr",
+    "ModelBundle": "krrjax.models.bundle",
     "Molecules": "krrjax.molecules.container",
     "OrbitalModel": "krrjax.models.orbital",
     "kernel_matrix": "krrjax.engine.kernel_matrix",
     "load": "krrjax.models.loading",
     "read": "krrjax.molecules.reading",
+    "screen": "krrjax.studies.screening",
 }
 __all__ = [*_HOMES, "datasets"]
 

@@ -2,11 +2,15 @@
 
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+
+_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/fd/1": 1, "/dev/stderr": 2, "/dev/fd/2": 2}
 
 
 def cache_folder() -> Path:
@@ -24,6 +28,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
     if Path(path).exists() and not Path(path).is_file():
         # A pipe or a device such as /dev/null is written to, never replaced.
         yield Path(path)
+        return
+    if stream := _STANDARD_STREAMS.get(os.fspath(path)):
+        # /dev/stdout may be a file that the shell appends to, so add to it through the stream.
+        with tempfile.TemporaryDirectory() as folder:
+            yield (held := Path(folder, Path(path).name))
+            with held.open("rb") as source, os.fdopen(stream, "wb", closefd=False) as sink:
+                shutil.copyfileobj(source, sink)
         return
     target = Path(path).resolve()
     scratch = target.with_name(f".{secrets.token_hex(4)}-{target.name}")

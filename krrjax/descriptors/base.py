@@ -1,15 +1,16 @@
 """What the estimators ask of a descriptor."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from krrjax.engine.features import Features, side_by_side
-from krrjax.molecules.checks import Faults
+from krrjax.molecules.checks import Faults, raise_first
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.elements import symbol_list
+from krrjax.molecules.elements import NUMBERS, symbol_list
 
 
 class Descriptor(TransformerMixin, BaseEstimator, ABC):
@@ -56,3 +57,14 @@ class Descriptor(TransformerMixin, BaseEstimator, ABC):
                 molecules.owners()[unknown], molecules.numbers[unknown], strict=True
             )
         }
+
+    def _fit_species(self, molecules: Molecules, species: Sequence[Any] | None) -> None:
+        """Take the elements that were given, or else those of the molecules."""
+        if species is None:
+            self.species_ = np.unique(molecules.numbers)
+            return
+        numbers = [NUMBERS.get(element, element) for element in species]
+        if not numbers or not set(numbers) <= set(NUMBERS.values()):
+            raise ValueError(f"species must be element symbols or atomic numbers: {species!r}.")
+        self.species_ = np.unique(numbers)
+        raise_first(molecules, self.faults(molecules))

@@ -23,7 +23,6 @@ from krrjax.engine.features import (
 from krrjax.engine.runtime import float64
 from krrjax.molecules.checks import raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.elements import NUMBERS
 
 # Relative differences under these are rounding: between row norms, and between entries.
 _NORM_TIE = 1e-8
@@ -56,17 +55,9 @@ class CoulombMatrix(Descriptor):
         side = molecules.sizes.max() if self.n_atoms_max is None else self.n_atoms_max
         if not isinstance(side, Integral) or side < 1:
             raise ValueError(f"n_atoms_max must be a whole number above 0, not {side!r}.")
-        self.species_ = np.unique(molecules.numbers if self.species is None else self._numbers())
-        raise_first(molecules, self.faults(molecules))
+        self._fit_species(molecules, self.species)
         self.n_atoms_max_ = int(side)
         return self
-
-    def _numbers(self) -> list[int]:
-        species: Sequence[Any] = [] if self.species is None else self.species
-        numbers = [NUMBERS.get(element, element) for element in species]
-        if not numbers or not set(numbers) <= set(NUMBERS.values()):
-            raise ValueError(f"species must be element symbols or atomic numbers: {species!r}.")
-        return numbers
 
     def transform(self, X: Any) -> np.ndarray:
         """Whole zero-padded matrices, row by row as in DScribe: shape (n, n_atoms_max²)."""

@@ -10,7 +10,7 @@ from krrjax.descriptors.base import Descriptor
 from krrjax.engine import memory
 from krrjax.engine.arrays import first_bad_row
 from krrjax.engine.features import Features, dense_centre, dense_features, in_steps
-from krrjax.molecules.checks import raise_first, valid_molecules
+from krrjax.molecules.checks import Faults, raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.progress import progress
 
@@ -28,7 +28,8 @@ class DScribeDescriptor(Descriptor):
     def fit(self, X: Any, y: Any = None) -> Self:
         molecules = valid_molecules(X)
         self.species_ = np.unique(molecules.numbers)
-        self.centre_ = dense_centre(self.transform(molecules[:: -(-len(molecules) // 64)]))
+        raise_first(molecules, self.faults(molecules))
+        self.centre_ = dense_centre(self.transform(molecules[:64]))
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -46,6 +47,19 @@ class DScribeDescriptor(Descriptor):
         if (bad := first_bad_row(dense)) is not None:
             raise_first(molecules, {bad: "DScribe gives NaN or infinite features for it"})
         return dense
+
+    def faults(self, molecules: Molecules) -> Faults:
+        """Also what DScribe cannot describe: too many atoms, or too few to fill a term."""
+        faults = super().faults(molecules)
+        most = getattr(self.descriptor, "n_atoms_max", np.inf)
+        for row in np.flatnonzero(molecules.sizes > most).tolist():
+            faults[row] = f"it has more than the descriptor's n_atoms_max={most} atoms"
+        for row in np.flatnonzero(np.isin(molecules.sizes, (1, 2))).tolist():
+            if row not in faults and np.isfinite(molecules[row].positions).all():
+                values = self._vector(molecules[row].to_ase()[0], molecules.describe(row))
+                if not np.isfinite(values).all():
+                    faults[row] = "DScribe gives NaN or infinite features for it"
+        return faults
 
     def parts(self, molecules: Molecules, kernel: str) -> dict[str, Features]:
         return {"dscribe": dense_features(self.transform(molecules), self.centre_)}

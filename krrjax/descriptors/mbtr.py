@@ -15,7 +15,7 @@ from krrjax.engine.gradient import Columns, Group
 from krrjax.engine.kernels import check_positive
 from krrjax.molecules.checks import raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.elements import NUMBERS, SYMBOLS
+from krrjax.molecules.elements import SYMBOLS
 from krrjax.progress import progress
 
 MAX_GRID_POINTS = 10_000
@@ -103,8 +103,7 @@ class MBTR(Descriptor):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         molecules = valid_molecules(X)
-        self.species_ = np.unique(molecules.numbers if self.species is None else self._numbers())
-        raise_first(molecules, self.faults(molecules))
+        self._fit_species(molecules, self.species)
         terms = self.checked_terms()
         if self.weights is not None:
             self._check_weights()
@@ -181,13 +180,6 @@ class MBTR(Descriptor):
         if not orders or not set(orders) <= {1, 2, 3}:
             raise ValueError(f"terms must be some of 1, 2 and 3, not {self.terms!r}.")
         return sorted({int(order) for order in orders})
-
-    def _numbers(self) -> list[int]:
-        species: Sequence[Any] = [] if self.species is None else self.species
-        numbers = [NUMBERS.get(element, element) for element in species]
-        if not numbers or not set(numbers) <= set(NUMBERS.values()):
-            raise ValueError(f"species must be element symbols or atomic numbers: {species!r}.")
-        return numbers
 
     def _grid(self, order: int) -> Grid:
         setting = getattr(self, f"grid{order}")

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from krrjax.descriptors.broadening import Broadening, Grid, broaden, plan_broadening
+from krrjax.engine import memory
 from krrjax.engine.features import pad_rows
 from krrjax.engine.runtime import core_count, in_parallel, tiling
 from krrjax.molecules.checks import MAX_ATOMS
@@ -62,7 +63,13 @@ def occupied_blocks(molecules: Molecules, species: np.ndarray, order: int) -> np
     formulas, which = np.unique(np.minimum(counts, order), axis=0, return_inverse=True)
     members = block_elements(order, len(species))
     needed = (members[:, :, None] == members[:, None, :]).sum(axis=2)
-    return (formulas[:, members] >= needed).all(axis=2)[which.ravel()]
+    job = f"MBTR for {len(molecules):,} molecules of {len(species)} elements"
+    remedy = "Leave out molecules with rare elements, or use terms=[2]."
+    memory.require(4 * len(molecules) * len(members), job, remedy, on_host=True)
+    filled = np.ones((len(formulas), len(members)), bool)
+    for member, least in zip(members.T, needed.T, strict=True):
+        filled &= formulas[:, member] >= least
+    return filled[which.ravel()]
 
 
 def term_blocks(

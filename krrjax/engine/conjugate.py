@@ -78,7 +78,9 @@ class _Checkpoint:
     """
 
     def __init__(self, system: System, sides: np.ndarray) -> None:
-        problem = hashlib.sha256(repr((system.kernel, system.lam)).encode() + sides.tobytes())
+        # Rounded, because the last bits of a tuned σ differ between runs on a GPU.
+        settings = f"{system.kernel.name} {system.kernel.sigma:.5g} {system.lam:.5g}"
+        problem = hashlib.sha256(settings.encode() + sides.tobytes())
         self.path: Path = cache_folder() / "checkpoints" / f"{problem.hexdigest()[:32]}.npz"
         self.devices, self.shape = system.devices, sides.shape
         self.in_charge = system.devices.all[0].process_index == jax.process_index()

@@ -59,6 +59,12 @@ class Devices:
             part[self.all.index(device)] = values
         return self.total(parts)
 
+    def require_same(self, summary: Sequence[float], what: str) -> None:
+        """Raise in every process unless all have the same numbers."""
+        everyones = self.gather(np.array(summary))
+        if not np.allclose(everyones, everyones[0], rtol=1e-6, atol=0):
+            raise ValueError(f"The processes were given different {what}; each needs all of them.")
+
 
 @cache
 def _summation(mesh: Mesh) -> Any:

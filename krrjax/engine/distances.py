@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from krrjax.engine.features import SLAB, Tile
+from krrjax.engine.features import Tile
 from krrjax.engine.runtime import matmul, on_cpu, tiling
 
 # The numbers of slabs that a call may take. Each compiles once.

@@ -38,6 +38,9 @@ class Features:
     def __len__(self) -> int:
         return len(self.occupied)
 
+    def subset(self, rows: np.ndarray) -> "Features":
+        return Features(self.occupied[rows], self.slabs_in_block, lambda at: self.slabs(rows[at]))
+
     def packed_rows(self, size: int, rows: np.ndarray | None = None, start: int = 0) -> np.ndarray:
         """`rows` (default: all) in a good order for tiles of `size`, from position `start` on."""
         rows = np.arange(len(self)) if rows is None else rows

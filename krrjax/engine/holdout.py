@@ -11,6 +11,7 @@ from krrjax.engine.features import pad_rows
 from krrjax.engine.system import System
 
 HELD_OUT_ROWS = 2048
+_ENOUGH_GROUPS = 20
 
 
 class HeldOut(NamedTuple):
@@ -39,7 +40,10 @@ def rows_to_hold_out(groups: np.ndarray, wanted: int) -> np.ndarray:
     sizes = np.bincount(groups)
     order = np.random.default_rng(0).permutation(len(sizes))
     order = order[sizes[order] <= 2 * HELD_OUT_ROWS]
-    chosen = order[np.cumsum(sizes[order]) - sizes[order] < wanted]
+    totals = np.cumsum(sizes[order])
+    # Rows of a group err alike, so large groups get more rows for the sake of more groups.
+    more = (np.arange(len(order)) < _ENOUGH_GROUPS) & (totals <= 2 * wanted)
+    chosen = order[(totals - sizes[order] < wanted) | more]
     return np.flatnonzero(np.isin(groups, chosen))
 
 

@@ -46,6 +46,13 @@ def kernel_values(distances: jax.Array, scalars: jax.Array) -> jax.Array:
     return jnp.where((on_diagonal > 0) & (row == column), 1 + ridge, values)
 
 
+def median_length(distances: np.ndarray, kernel: str) -> float:
+    """The median distance between distinct rows, as a length: the natural scale of σ."""
+    distinct = distances[distances > 1e-12 * distances.max()]
+    median = float(np.median(distinct)) if distinct.size else 1.0
+    return median**0.5 if kernel == "gaussian" else median
+
+
 def check_kernel(name: object) -> str:
     if name not in KERNELS:
         raise ValueError(f"kernel must be 'gaussian' or 'laplacian', not {name!r}.")

@@ -12,10 +12,10 @@ WORKSPACE_BYTES = GIB // 4
 
 _PROC = Path("/proc")
 _CGROUP = Path("/sys/fs/cgroup")
-# Folder under the root, then the names of the limit, the use and the reclaimable file cache.
+# Folder under the root, then the files of the limit and the use, and the prefix of statistics.
 _CGROUP_LAYOUTS = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 
 
@@ -85,11 +85,12 @@ def _container_bytes() -> list[float]:
         _, controller, group = line.split(":", 2)
         if controller not in _CGROUP_LAYOUTS:
             continue
-        limit_file, use_file, cache_key = _CGROUP_LAYOUTS[controller]
+        limit_file, use_file, prefix = _CGROUP_LAYOUTS[controller]
         leaf = Path(group.lstrip("/"))
         for folder in (_CGROUP / controller / level for level in (leaf, *leaf.parents)):
             if (limit := _number(folder / limit_file)) is not None:
-                reclaimable = _number(folder / "memory.stat", cache_key) or 0
+                caches = (f"{prefix}{state}_file" for state in ("active", "inactive"))
+                reclaimable = sum(_number(folder / "memory.stat", key) or 0 for key in caches)
                 rooms.append(limit - (_number(folder / use_file) or 0) + reclaimable)
     return rooms
 

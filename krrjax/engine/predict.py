@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from krrjax.engine import memory
 from krrjax.engine.devices import Devices
 from krrjax.engine.features import Features, Tile, in_steps, pad_rows
 from krrjax.engine.kernels import Kernel
-from krrjax.engine.runtime import float64, matmul, tile_rows, tiling
+from krrjax.engine.runtime import float64, matmul, on_cpu, tile_rows, tiling
 
 
 @float64()
@@ -23,6 +24,12 @@ def weighted_sums(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For q queries: K·weights (q, t), and the greatest kernel value with a training row (q,)."""
     devices = Devices()
+    if not on_cpu():
+        held = sum(slab.nbytes for tile in training for slab in tile.slabs.values())
+        memory.require(held, "Predicting", "Set JAX_PLATFORMS=cpu to use main memory.")
+    if jax.process_count() > 1:
+        ends = queries.slabs(np.array([0, len(queries) - 1])).values()
+        devices.require_same([len(queries), sum(np.abs(slab).sum() for slab in ends)], "queries")
     copies = devices.copies(training)
     by_tile = [pad_rows(weights[tile.rows], tile.size) for tile in training]
     on_device = {device: jax.device_put(by_tile, device) for device in devices.local}

@@ -78,7 +78,8 @@ def solve(
         # Without a factor, the last rows can only be left out all together.
         groups[len(rest) :] = -1
         tail = Tail(system, len(last), groups)
-        _check_same_problem(system, sides)
+        summary = [kernel.sigma, lam, count, np.abs(sides.cumsum(axis=1)).sum()]
+        system.devices.require_same(summary, "training rows or settings")
         # A second model, without those rows, shares every product with the first.
         masks = np.ones((2, *sides.shape))
         masks[1, :, len(rest) :] = 0
@@ -158,13 +159,6 @@ def _preconditioner(
         if factor is not None:
             return partial(cholesky.solve, system, factor, mask=masks)
     raise SolverError(f"K + λI is not positive definite. {_ill_conditioned(system)}")
-
-
-def _check_same_problem(system: System, sides: np.ndarray) -> None:
-    summary = [system.kernel.sigma, system.lam, sides.size, np.abs(sides.cumsum(axis=1)).sum()]
-    everyones = system.devices.gather(np.array(summary))
-    if not np.allclose(everyones, everyones[0], rtol=1e-6, atol=0):
-        raise ValueError("The processes were given different data or settings; each needs all.")
 
 
 def _ill_conditioned(system: System) -> str:

@@ -22,7 +22,7 @@ class Calibration(NamedTuple):
     model, of the size of the held-out errors nearby relative to their mean.
 
     Attributes:
-        scores: The held-out |residuals| over their scales, sorted, shape (c, t).
+        scores: Quantiles of the held-out |residuals| over their scales, shape (groups, t).
         floor: Added to the novelty, so that a training row's interval has a width.
         powers: p and q for each target, shape (2, t).
         weights: The weights of the difficulty model, shape (n, t).
@@ -51,7 +51,10 @@ class Calibration(NamedTuple):
         powers = candidates[
             np.argmin([_over(errors, centred, one).sum(0) for one in candidates], 0)
         ]
-        return cls(np.sort(_over(errors, logs, powers.T), axis=0), floor, powers.T, weights)
+        scores = np.sort(_over(errors, logs, powers.T), axis=0)
+        # A group is one observation, however many rows it has.
+        ranks = -(-np.arange(1, len(rows) + 1) * len(scores) // len(rows))
+        return cls(scores[ranks - 1], floor, powers.T, weights)
 
     def quantile(self, coverage: float) -> np.ndarray:
         """The score that a new row stays under with probability `coverage`, shape (t,)."""
@@ -62,7 +65,8 @@ class Calibration(NamedTuple):
             raise ValueError(
                 f"Intervals of coverage {coverage:g} need "
                 f"{math.ceil(coverage / (1 - coverage) - 1e-9):,} held-out rows, and this model "
-                f"has {len(self.scores):,}. Ask for less coverage, or train on more rows or groups."
+                f"has {len(self.scores):,}; a group counts as one. Ask for less coverage, or train "
+                "on more molecules, in groups of at most 400 rows."
             )
         return self.scores[max(rank, 1) - 1]
 

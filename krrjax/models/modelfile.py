@@ -52,7 +52,7 @@ def write_model_file(path: PathLike, contents: ModelFile) -> None:
         "settings": contents.settings,
         "arrays": sorted(contents.arrays),
     }
-    text = json.dumps(header, default=lambda value: value.tolist())
+    text = json.dumps(header, default=_plain)
     # Built in memory, because a zip writer seeks and `path` may be a pipe or a device.
     archive = io.BytesIO()
     np.savez(archive, allow_pickle=False, header=np.array(text.encode()), **contents.arrays)
@@ -93,6 +93,11 @@ def load_model(path: PathLike, builders: Mapping[str, Callable[[ModelFile], Mode
         return builders[contents.kind](contents)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise _damaged(path) from error
+
+
+def _plain(value: Any) -> Any:
+    """NumPy values, sets and ranges among the settings, as JSON holds them."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 def _damaged(path: PathLike) -> ModelFileError:

@@ -2,7 +2,10 @@
 
 from typing import Any, Self
 
-from krrjax.engine.kernels import check_positive
+import numpy as np
+
+from krrjax.engine.kernel_matrix import distance_matrix
+from krrjax.engine.kernels import check_positive, median_length
 from krrjax.models.base import KernelModel
 
 
@@ -12,7 +15,8 @@ class KernelRidge(KernelModel):
     Args:
         kernel: "gaussian", "laplacian", or "auto": Laplacian for the Coulomb matrix and
             Gaussian otherwise.
-        sigma: The kernel's width σ, in the unit of the features.
+        sigma: The kernel's width σ, in the unit of the features. Default: the median distance
+            between training rows.
         lam: The ridge λ.
         center: Subtract the training mean of y. The paper and scikit-learn do not.
         solver: "cholesky", "mixed", "cg", or "auto" to choose by memory and device.
@@ -26,7 +30,7 @@ class KernelRidge(KernelModel):
     def __init__(
         self,
         kernel: str = "auto",
-        sigma: float = 1.0,
+        sigma: float | None = None,
         lam: float = 1e-6,
         *,
         center: bool = True,
@@ -49,8 +53,12 @@ class KernelRidge(KernelModel):
 
         Rows with the same label in `groups` are held out together to calibrate error bars.
         """
-        sigma = check_positive("sigma", self.sigma)
+        sigma = None if self.sigma is None else check_positive("sigma", self.sigma)
         lam = check_positive("lam", self.lam, or_zero=True)
         training = self._training(X, y, groups)
-        self._solve(training, self._adopt(training), sigma, lam)
+        features = self._adopt(training)
+        if sigma is None:
+            probe = features.subset(np.arange(len(features))[:: -(-len(features) // 256)])
+            sigma = median_length(distance_matrix(probe, training.kernel), training.kernel)
+        self._solve(training, features, sigma, lam)
         return self

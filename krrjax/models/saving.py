@@ -14,8 +14,9 @@ from krrjax.descriptors.coulomb import CoulombMatrix
 from krrjax.descriptors.dscribe import DScribeDescriptor, dscribe_settings, rebuild_dscribe
 from krrjax.descriptors.mbtr import MBTR
 from krrjax.descriptors.orbital import ORBITAL_ARRAYS, OrbitalMBTR, OrbitalMolecules
+from krrjax.engine import memory
 from krrjax.engine.features import SLAB, dense_features, slab_count
-from krrjax.engine.runtime import float64
+from krrjax.engine.runtime import float64, tile_rows
 from krrjax.models.base import KernelModel, on_host
 from krrjax.models.domain import Domain
 from krrjax.models.intervals import Calibration
@@ -80,6 +81,8 @@ def from_model_file(kind: type[KernelModel], contents: ModelFile) -> KernelModel
     else:
         model.descriptor_ = None
         features = dense_features(arrays["rows"], np.zeros_like(model.centre_))
+    needed = features.tile_bytes(tile_rows(len(features)))
+    memory.require(needed, f"A model of {len(features):,} rows", "Load it where there is more.")
     with float64():
         model.tiles_ = on_host(features.all_tiles(model.kernel_))
     return model

@@ -9,7 +9,7 @@ from krrjax.engine import memory
 from krrjax.engine.crossval import Fold, cross_validate, search_bytes
 from krrjax.engine.features import Features, dense_centre, dense_features, side_by_side
 from krrjax.engine.kernel_matrix import distance_matrix, distance_matrix_bytes
-from krrjax.engine.kernels import Kernel
+from krrjax.engine.kernels import Kernel, median_length
 from krrjax.engine.runtime import on_cpu
 from krrjax.models.base import Training
 
@@ -67,12 +67,8 @@ class ErrorTable:
         return np.array([[line[lam] for lam in lams] for line in lines])
 
     def typical_distance(self, widths: Widths) -> float:
-        """The median distance between distinct rows, as a length: the natural scale of σ."""
         step = -(-len(self.rows) // 512)
-        probe = self.distances(widths)[::step, ::step]
-        probe = probe[probe > 1e-12 * probe.max()]
-        median = float(np.median(probe)) if probe.size else 1.0
-        return median**0.5 if self.training.kernel == "gaussian" else median
+        return median_length(self.distances(widths)[::step, ::step], self.training.kernel)
 
     def distances(self, widths: Widths) -> np.ndarray:
         """Distances add over terms, so each term is computed once for each of its own ρ."""

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from krrjax.molecules.states import stated_charge, stated_multiplicity, take_roles
+
 if TYPE_CHECKING:
     from ase import Atoms
 
@@ -159,9 +161,7 @@ class Molecules:
         """Convert `ase.Atoms`. `info` gives labels, `name`, `charge` and `multiplicity`."""
         infos = [_stated_info(atoms) for atoms in frames]
         names = [str(info.pop("name", "")) for info in infos]
-        smiles = [str(info.pop("smiles", "")) for info in infos]
-        charges = [info.pop("charge", np.nan) for info in infos]
-        multiplicities = [info.pop("multiplicity", np.nan) for info in infos]
+        stated = [take_roles(info) for info in infos]
         embedded = [info.pop("geometry", None) == "embedded" for info in infos]
         molecules = cls(
             numbers=np.concatenate([np.empty(0), *(atoms.numbers for atoms in frames)]),
@@ -169,12 +169,16 @@ class Molecules:
             sizes=np.array([len(atoms) for atoms in frames]),
             names=np.array(names, dtype=object),
             properties=_scalar_columns(infos),
-            charges=np.array(charges, dtype=float),
-            multiplicities=np.array(multiplicities, dtype=float),
-            smiles=np.array(smiles, dtype=object),
+            smiles=np.array([roles.get("smiles", "") for roles in stated], dtype=object),
             geometry="embedded" if embedded and all(embedded) else "supplied",
         )
-        for index, atoms in enumerate(frames):
+        for index, (atoms, roles) in enumerate(zip(frames, stated, strict=True)):
+            try:
+                charge = molecules.charges[index] = stated_charge(roles, np.nan, None, False)
+                electrons = atoms.numbers.sum() - (charge if charge == charge else 0)
+                molecules.multiplicities[index] = stated_multiplicity(roles, electrons) or np.nan
+            except ValueError as error:
+                raise ValueError(f"{molecules.describe(index)}: {error}.") from None
             if atoms.pbc.any():
                 raise ValueError(
                     f"{molecules.describe(index)} has a periodic cell, and krrjax models isolated "
@@ -208,10 +212,9 @@ class Molecules:
 def _stated_info(atoms: "Atoms") -> dict[str, Any]:
     """`info`, completed by the totals of ASE's initial charges and magnetic moments."""
     info = dict(atoms.info)
-    if atoms.has("initial_charges"):
-        info.setdefault("charge", round(atoms.get_initial_charges().sum()))
-    if atoms.has("initial_magmoms"):
-        info.setdefault("multiplicity", abs(round(atoms.get_initial_magnetic_moments().sum())) + 1)
+    for name in ("initial_charges", "initial_magmoms"):
+        if atoms.has(name):
+            info[name] = atoms.get_array(name).sum()
     return info
 
 

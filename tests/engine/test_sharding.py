@@ -42,6 +42,11 @@ np.savez(
     folder + "/" + rank, predicted=model.predict(data["X"] + 0.1), used=used, steps=model.n_iter_,
     low=model.predict_interval(data["X"] + 0.1)[0],
 )
+if port:
+    try:
+        model.predict(data["X"] + int(rank))
+    except ValueError as error:
+        print(error, file=sys.stderr)
 """
 
 
@@ -97,6 +102,7 @@ def test_two_processes_share_the_work(tmp_path, problem):
     processes = [start(tmp_path, port, rank) for rank in (0, 1)]
     errors = finish(processes)
     assert [process.returncode for process in processes] == [0, 0], errors
+    assert all("given different queries" in error for error in errors)
     results = [np.load(tmp_path / f"{rank}.npz") for rank in (0, 1)]
     for result in results:
         assert_matches_one_device(result, *problem)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.build import molecule
+from scipy.spatial.distance import pdist
 from sklearn.base import clone
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -155,3 +156,30 @@ def test_the_kind_of_geometry_must_match_training(model, sample):
     first, second = embedded.predict(ethanol)
     assert first == pytest.approx(second, abs=1e-9)
     assert embedded.predict([molecule("CH3CH2OH")])[0] == pytest.approx(first, abs=1e-9)
+
+
+def test_atoms_state_charge_and_spin_under_the_names_that_files_use(model):
+    methyl = molecule("CH3")
+    methyl.set_initial_magnetic_moments([0, 0, 0, 0])
+    for atoms, reason in [
+        (water(Total_Charge=2), r"charge \+2"),
+        (water(spin=3), "multiplicity 3"),
+        (water(multiplicity=2), "10 electrons cannot have multiplicity 2"),
+        (methyl, "a radical"),
+    ]:
+        with pytest.raises(ValueError, match=f"molecule 1: .*{reason}"):
+            model.predict([atoms])
+
+
+def test_the_default_width_suits_the_features(training):
+    model = krrjax.KernelRidge(descriptor=krrjax.CoulombMatrix()).fit(*training)
+    distances = pdist(krrjax.CoulombMatrix().fit_transform(training[0]), "cityblock")
+    assert model.sigma_ == pytest.approx(np.median(distances))
+
+
+@pytest.mark.filterwarnings("ignore:Please use atoms.calc")
+def test_a_molecule_too_large_for_dscribe_keeps_its_place(training):
+    matrix = pytest.importorskip("dscribe.descriptors").CoulombMatrix(29)
+    model = krrjax.KernelRidge(descriptor=matrix).fit(*training)
+    found = model.predict_each([molecule("C60"), water()])
+    assert "n_atoms_max=29" in found.faults[0] and np.isfinite(found.values[1])

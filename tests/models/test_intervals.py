@@ -57,3 +57,10 @@ def test_copies_in_any_orientation_and_labelled_groups_stay_together(sample):
     labels[201] = labels[0]
     groups = held_out_groups(both, labels)
     assert len(set(groups[[0, 1, 200, 201]])) == 1 and len(set(groups)) == 199
+
+
+def test_a_group_counts_as_one_observation():
+    X, y = noisy(160, 0)
+    model = krrjax.KernelRidge(sigma=1.5, lam=0.1).fit(X, y, groups=np.arange(160) // 20)
+    with pytest.raises(ValueError, match="this model has 8; a group counts as one"):
+        model.predict_interval(X)

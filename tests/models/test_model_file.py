@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import KFold
 
 import krrjax
+from krrjax.files import replacing
 from krrjax.models import modelfile
 
 RELEASED = Path(__file__).parent / "released"
@@ -104,3 +106,17 @@ def test_files_of_released_formats_still_predict_the_same(name, sample):
     queries = np.linspace(-1, 1, 12).reshape(4, 3) if name == "array" else sample[100:104]
     found = krrjax.load(RELEASED / f"format1-{name}.krr").predict_each(queries)
     np.testing.assert_allclose(found[:3], expected, atol=1e-6)
+
+
+def test_sets_and_ranges_among_the_settings_are_saved(sample, tmp_path):
+    descriptor = krrjax.CoulombMatrix(species={"H", "C", "N", "O", "F"})
+    model = krrjax.KernelRidgeCV("auto", range(1000, 2001, 1000), [0.1], descriptor=descriptor)
+    model.fit(sample[:100], sample[:100].sizes).save(tmp_path / "model.krr")
+    assert krrjax.load(tmp_path / "model.krr").sigmas == [1000, 2000]
+
+
+def test_standard_output_is_added_to_and_not_replaced(capfd):
+    os.write(1, b"earlier\n")
+    with replacing("/dev/stdout") as path:
+        path.write_text("later\n")
+    assert capfd.readouterr().out == "earlier\nlater\n"
