@@ -11,7 +11,13 @@ from benchmarks.harness import Result, qm9_split, timed
 from benchmarks.speed.inputs import LAMS, SIGMAS, SPECIES, coulomb_triangles
 from krrjax.engine.features import dense_features
 from krrjax.engine.kernels import Kernel
-from krrjax.engine.runtime import default_device, describe_device, float64, tile_rows, use_tiling
+from krrjax.engine.runtime import (
+    default_device,
+    describe_device,
+    factor_tile_rows,
+    float64,
+    use_tiling,
+)
 
 SIGMA, LAM, LAPLACIAN_SIGMA = 2.0, 1e-3, 4000.0
 
@@ -139,7 +145,7 @@ def sweep(file: str, count: int, job: str, settings: list[dict[str, int]]) -> Re
     for sizes in settings:
         with use_tiling(**sizes):
             label = ", ".join(f"{name}={size}" for name, size in sizes.items())
-            label += f" (tiles of {tile_rows(count)})" * ("tile" in sizes)
+            label += f" (tiles of {factor_tile_rows(count)})" * ("tile" in sizes)
             notes.append(f"{label}: {timed(jobs[job])[0]['warm']:.2f} s")
     return {"note": "; ".join(notes)}
 

@@ -116,7 +116,7 @@ def divide_right(tile: jax.Array, lower: jax.Array) -> jax.Array:
     """tile·lower⁻ᵀ. Halving twice turns three quarters of the work into matrix products."""
 
     def divide(tile: jax.Array, lower: jax.Array, halvings: int) -> jax.Array:
-        if not halvings or len(lower) < 256:
+        if not halvings or len(lower) < 200:
             return solve_triangular(lower, tile.T, lower=True).T
         half = len(lower) // 2
         left = divide(tile[:, :half], lower[:half, :half], halvings - 1)

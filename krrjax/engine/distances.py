@@ -58,7 +58,7 @@ def subtract_minima(
     their features stay in the first cache. A broadcast and a sum would be ten times slower.
     """
     height, width = total.shape
-    block = min(block, width)
+    block = next(size for size in range(min(block, width), 0, -1) if width % size == 0)
     rows = jnp.concatenate(left).reshape(-1, _L1_UNROLL, 1, height, 1)
     columns = jnp.concatenate(right).reshape(-1, _L1_UNROLL, width // block, 1, block)
 

@@ -7,7 +7,7 @@ import numpy as np
 from krrjax.engine import memory
 from krrjax.engine.devices import Devices
 from krrjax.engine.nystrom import PIVOTS_AT_ONCE
-from krrjax.engine.runtime import default_device, on_cpu, tile_rows
+from krrjax.engine.runtime import default_device, factor_tile_rows, on_cpu
 
 SOLVERS = ("auto", "cholesky", "mixed", "cg")
 
@@ -30,7 +30,7 @@ def plan_solve(count: int, feature_bytes: int, solver: str) -> Plan:
     """The plan for `count` rows, or a `MemoryError` with the figures if none fits."""
     if solver not in SOLVERS:
         raise ValueError(f"solver must be one of {SOLVERS}, not {solver!r}.")
-    size = tile_rows(count)
+    size = factor_tile_rows(count)
     devices = Devices()
     # Every host must come to the same plan, so the poorest decides.
     room = devices.gather(np.array(memory.free_bytes())).min() - feature_bytes

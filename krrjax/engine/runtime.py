@@ -74,6 +74,13 @@ def tile_rows(count: int) -> int:
     return largest // 2 if count <= 24 * largest and largest >= 512 else largest
 
 
+def factor_tile_rows(count: int) -> int:
+    """The tile for a factorisation, whose cost is cubic: of three sizes, that which pads least."""
+    size = tile_rows(count)
+    choices = (size, size * 15 // 16, size * 14 // 16) if size >= 512 else (size,)
+    return min(choices, key=lambda choice: -count % choice)
+
+
 def default_device() -> Any:
     """The device that new arrays go to: a GPU when JAX has one."""
     chosen = jax.default_device.value

@@ -14,7 +14,7 @@ from krrjax.engine.holdout import HELD_OUT_ROWS, HeldOut, Tail, rows_to_hold_out
 from krrjax.engine.kernels import Kernel
 from krrjax.engine.nystrom import Nystrom
 from krrjax.engine.plan import Plan, plan_solve
-from krrjax.engine.runtime import float64, tile_rows
+from krrjax.engine.runtime import factor_tile_rows, float64
 from krrjax.engine.system import SolverError, System, Watcher
 from krrjax.progress import progress
 
@@ -37,7 +37,7 @@ class Solution(NamedTuple):
 @float64()
 def plan_fit(features: Features, solver: str) -> Plan:
     """The plan for these features, before any is computed."""
-    size = tile_rows(len(features))
+    size = factor_tile_rows(len(features))
     # The rows that are held out and those that lead are sorted apart, which fills a few tiles.
     widest = features.tile_bytes(size, np.arange(min(size, len(features))))
     extra = widest * min(len(features) // size, 1 + HELD_OUT_ROWS // size)
@@ -58,7 +58,7 @@ def solve(
     """Fit targets of shape (n, t). `groups` numbers from 0 the rows that are held out together."""
     plan = plan_fit(features, solver)
     direct = plan.solver == "cholesky"
-    count, size = len(features), tile_rows(len(features))
+    count, size = len(features), factor_tile_rows(len(features))
     last = rows_to_hold_out(groups, HELD_OUT_ROWS if direct else min(HELD_OUT_ROWS, count // 5))
     rest = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(count), last))
     # The float64 column of `mixed` only works if its rows stand for the whole set.

@@ -137,3 +137,12 @@ def test_a_terminal_gets_a_bar(monkeypatch, capsys):
     krrjax.KernelRidge().fit(X, Y)
     printed = capsys.readouterr()
     assert "Factorising" in printed.err and printed.out == ""
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
+def test_full_sized_tiles_match_scikit_learn(kernel):
+    rows = np.random.default_rng(1).normal(size=(2201, 8))
+    model = krrjax.KernelRidge(kernel, 3.0, 1e-3, center=False).fit(rows, np.sin(rows[:, 0]))
+    expected = reference(kernel, 3.0, 1e-3).fit(rows, np.sin(rows[:, 0])).predict(QUERIES)
+    np.testing.assert_allclose(model.predict(QUERIES), expected, atol=1e-8)
+    assert model.tiles_[0].size == 448
