@@ -14,6 +14,7 @@ from krrjax.progress import progress
 
 SAMPLE_FILE = Path(__file__).parent / "data" / "qm9_sample.npz"
 SAMPLE_SIZE = 6000
+SAMPLE_TEST = 1000
 SAMPLE_SEED = 0
 
 _EV_PER_HARTREE = 27.211386245988
@@ -45,8 +46,13 @@ def qm9_sample() -> Molecules:
 
 
 def draw_sample(molecules: Molecules) -> Molecules:
-    """The draw from `qm9()` that `qm9_sample()` holds."""
-    return molecules[np.random.default_rng(SAMPLE_SEED).permutation(len(molecules))[:SAMPLE_SIZE]]
+    """The draw from `qm9()` that `qm9_sample()` holds: the two ends of one shuffle.
+
+    The package's defaults were chosen on the start of that shuffle, so the sample's last
+    `SAMPLE_TEST` molecules are a fair test of them.
+    """
+    order = np.random.default_rng(SAMPLE_SEED).permutation(len(molecules))
+    return molecules[np.concatenate([order[: SAMPLE_SIZE - SAMPLE_TEST], order[-SAMPLE_TEST:]])]
 
 
 def save_compact(path: PathLike, molecules: Molecules) -> None:
