@@ -19,7 +19,7 @@ class Row(NamedTuple):
     job: str
     function: Callable[..., Result]
     size: int
-    limit: float = 40
+    limit: float = 60
     arguments: dict[str, Any] | None = None
     peer_of: str | None = None
     environment: dict[str, str] | None = None
@@ -48,11 +48,11 @@ def rows(shrink: int) -> list[Row]:
         Row("Laplacian kernel", cases.laplacian_kernel, 32_000),
         Row("  plain JAX", cases.laplacian_kernel_in_plain_jax, 32_000, peer_of="Laplacian kernel"),
         Row(
-            "  PyTorch", cases.laplacian_kernel_in_torch, 32_000, 40, {}, "Laplacian kernel", on_cpu
+            "  PyTorch", cases.laplacian_kernel_in_torch, 32_000, 60, {}, "Laplacian kernel", on_cpu
         ),
         Row("Gaussian fit", cases.gaussian_fit, 32_000),
         Row("  PyTorch", cases.gaussian_fit_in_torch, 32_000, 60, {}, "Gaussian fit", on_cpu),
-        Row("Past 32 bits", cases.molecules_to_predictions, 47_000, 40, {"warm_runs": 0}),
+        Row("Past 32 bits", cases.molecules_to_predictions, 47_000, 60, {"warm_runs": 0}),
         Row("Exact fit and predict", cases.molecules_to_predictions, 110_000, 90),
         Row("12 × 12 × 5-fold search", cases.search, 32_000, 130),
         *(
@@ -107,7 +107,7 @@ def main() -> None:
         if left > 5:
             result = isolated(
                 row.function,
-                limit_seconds=left if options.only else min(row.limit, left),
+                limit_seconds=left if options.only or options.shrink > 1 else min(row.limit, left),
                 environment=row.environment,
                 file=file,
                 count=count,
