@@ -78,7 +78,6 @@ def measure(data: str, orbital: str, size: int, seed: int, model: str) -> Result
         result = {
             "coverage": float(((low <= reference) & (reference <= high))[np.isfinite(low)].mean()),
             "held_out_mae": float(estimator.held_out_mae_[0]),
-            "training_seconds": estimator.tuning_seconds_ + estimator.fit_seconds_,
         }
     failed = size - len(training) + int(np.isnan(predicted).sum())
     return result | {"mae": float(np.nanmean(np.abs(predicted - reference))), "failed": failed}
@@ -125,7 +124,7 @@ def accuracy_rows(points: list[Result]) -> Iterator[list[str]]:
                 *(DATA[data], orbital.upper().replace("GAP", "gap"), f"{size:,}"),
                 *(cell(runs[model], "mae", ".3f", spread=True) for model in MODELS),
                 *(cell(ours, "held_out_mae", ".3f"), cell(ours, "coverage", ".1%")),
-                *(cell(ours, "failed", "g"), cell(ours, "training_seconds", ".0f")),
+                cell(ours, "failed", "g"),
             ]
 
 
@@ -142,7 +141,7 @@ def print_tables(folder: Path) -> None:
         return [json.loads(path.read_text()) for path in sorted(folder.glob(pattern))]
 
     header = ["Data", "Target", "Training", *MODELS.values()]
-    header += ["Its own estimate", "In 90% interval", "xTB failures", "Training s"]
+    header += ["Its own estimate", "In 90% interval", "xTB failures"]
     print(markdown(header, accuracy_rows(points("measure-*.json"))), end="\n\n")
     costs = [
         [DATA[one["data"]], f"{one['size']:,}", one["device"]]
