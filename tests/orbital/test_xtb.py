@@ -60,12 +60,17 @@ def test_charge_is_honoured():
         (calcium_water(), "the metal Ca and no stated charge"),
         (calcium_water(charge=1), r"open shell (multiplicity 2)"),
         (calcium_water(charge=0, multiplicity=3), r"open shell (multiplicity 3)"),
-        (calcium_water(charge=1, multiplicity=1), "leaves 29 electrons"),
         (Atoms("RaH2", [[0, 0, 0], [0, 0, 2.2], [0, 2.2, 0]], info={"charge": 0}), "ends at Rn"),
     ],
 )
 def test_refusals_need_no_calculation(atoms, reason):
     assert reason in xtb_faults(Molecules.from_ase([atoms]))[0]
+
+
+def test_an_odd_electron_count_is_refused_even_if_called_a_singlet():
+    molecules = Molecules.from_ase([calcium_water(charge=1)])
+    molecules.multiplicities[:] = 1
+    assert "leaves 29 electrons" in xtb_faults(molecules)[0]
 
 
 @pytest.mark.usefixtures("xtb")
