@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+from sklearn.model_selection import KFold
 
 import krrjax
 from benchmarks.harness import Result, qm9_split
 from krrjax.molecules.container import Molecules
 
+FOLDS = KFold(5, shuffle=True, random_state=0)
 TEST_ROWS = 200
 SPECIES = [1, 6, 7, 8, 9]
 

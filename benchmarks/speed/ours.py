@@ -9,7 +9,7 @@ import numpy as np
 
 import krrjax
 from benchmarks.harness import Result, qm9_split, timed
-from benchmarks.speed.inputs import LAMS, SIGMAS, SPECIES, TUNING_GRID, read_array
+from benchmarks.speed.inputs import FOLDS, LAMS, SIGMAS, SPECIES, TUNING_GRID, read_array
 from krrjax.engine.features import SLAB, Tile, dense_features
 from krrjax.engine.runtime import float64, matmul
 
@@ -71,6 +71,8 @@ def tuned_model(folder: str, count: int, file: str | None) -> Result:
             rhos={name: grid[name][:values] for name in ("rho2", "rho3")},
             descriptor=krrjax.MBTR.paper(species=SPECIES),
             center=False,
+            # The peer's very folds: ours would keep QM9's few duplicates together.
+            cv=FOLDS,
         )
         return model.fit(molecules, molecules.properties["homo"])
 

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV
 
 from benchmarks.harness import Result, qm9_split, timed
-from benchmarks.speed.inputs import LAMS, SIGMAS, SPECIES, TUNING_GRID, gamma, read_array
+from benchmarks.speed.inputs import FOLDS, LAMS, SIGMAS, SPECIES, TUNING_GRID, gamma, read_array
 
-FOLDS = KFold(5, shuffle=True, random_state=0)
 CORES = os.cpu_count() or 1
 
 
