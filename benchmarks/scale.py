@@ -1,7 +1,11 @@
 """The solvers side by side, a set past float64's memory, and chemistry with many elements."""
 
 import argparse
+import io
 import os
+import tempfile
+import time
+from contextlib import redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,12 +43,26 @@ SUBSTITUTIONS = {
 LARGEST_ATOMS = 174
 
 
+class StampedLog(io.StringIO):
+    """Puts the seconds since it was made before each line, to show how early estimates come."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._start = time.perf_counter()
+
+    def write(self, text: str) -> int:
+        stamp = f"{time.perf_counter() - self._start:5.0f} s  " if text.strip() else ""
+        return super().write(stamp + text)
+
+
 def tune(count: int, descriptor: str) -> Result:
     training, test = qm9_split(count, min(10_000, count // 4))
     model = krrjax.KernelRidgeCV(descriptor=getattr(krrjax, descriptor)())
-    times, _ = timed(lambda: model.fit(training, training.properties["homo"]), 0)
+    with redirect_stderr(StampedLog()) as log:
+        times, _ = timed(lambda: model.fit(training, training.properties["homo"]), 0)
     settings = {"sigma": model.sigma_, "lam": model.lam_}
     return times | {
+        "log": log.getvalue(),
         "settings": settings,
         "descriptor": model.descriptor_.get_params(),
         "tuning": model.tuning_seconds_,
@@ -91,9 +109,13 @@ def synthetic_set(count: int, substitute: bool) -> Molecules:
 def train_synthetic(count: int, substitute: bool) -> Result:
     molecules = synthetic_set(count, substitute)
     y = molecules.properties["homo_gw_eV"]
-    model = krrjax.KernelRidgeCV(descriptor=krrjax.MBTR(), rhos={})
+    model = krrjax.KernelRidgeCV(descriptor=krrjax.MBTR())
     times, _ = timed(lambda: model.fit(molecules, y), 0)
-    return times | {"elements": len(model.descriptor_.species_), "fit": model.fit_seconds_}
+    elements = len(model.descriptor_.species_)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model.krr"))
+        file_mib = path.stat().st_size / 2**20
+    return times | {"elements": elements, "fit": model.fit_seconds_, "file_mib": file_mib}
 
 
 def refusal(count: int) -> Result:
@@ -144,7 +166,7 @@ def large_report(shrink: int) -> str:
         f"n = {80_000 // shrink:,}: {found['solver']}, {found['first']:.0f} s in all, of which "
         f"{found['tuning']:.0f} s tuning on {found['tuning_rows']:,} rows ({found['settings']}); "
         f"{found['steps']} steps, residual {found['residual']:.1e}, peak {found['peak_gib']:.1f} "
-        f"GiB, test MAE {found['mae']:.4f} eV"
+        f"GiB, test MAE {found['mae']:.4f} eV\n\n{found['log']}"
     )
 
 
@@ -153,10 +175,11 @@ def elements_report(shrink: int) -> str:
         _need(isolated(train_synthetic, count=8000 // shrink, substitute=substitute))
         for substitute in (False, True)
     )
-    keys = ("first", "fit", "peak_gib")
+    keys = ("first", "fit", "peak_gib", "file_mib")
     rows = [[result["elements"], *(figure(result[key]) for key in keys)] for result in (few, many)]
     rows.append(["Ratio", *(f"{many[key] / few[key]:.2f}×" for key in keys)])
-    return markdown(("Elements", "Tune and fit (s)", "Fit alone (s)", "Peak (GiB)"), rows)
+    header = ("Elements", "Tune and fit (s)", "Fit alone (s)", "Peak (GiB)", "Model file (MiB)")
+    return markdown(header, rows)
 
 
 def refusal_report(shrink: int) -> str:

@@ -58,7 +58,7 @@ class Descriptor(TransformerMixin, BaseEstimator, ABC):
             )
         }
 
-    def _fit_species(self, molecules: Molecules, species: Sequence[Any] | None) -> None:
+    def fit_species(self, molecules: Molecules, species: Sequence[Any] | None) -> None:
         """Take the elements that were given, or else those of the molecules."""
         if species is None:
             self.species_ = np.unique(molecules.numbers)

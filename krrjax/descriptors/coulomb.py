@@ -55,7 +55,7 @@ class CoulombMatrix(Descriptor):
         side = molecules.sizes.max() if self.n_atoms_max is None else self.n_atoms_max
         if not isinstance(side, Integral) or side < 1:
             raise ValueError(f"n_atoms_max must be a whole number above 0, not {side!r}.")
-        self._fit_species(molecules, self.species)
+        self.fit_species(molecules, self.species)
         self.n_atoms_max_ = int(side)
         return self
 

@@ -103,7 +103,7 @@ class MBTR(Descriptor):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         molecules = valid_molecules(X)
-        self._fit_species(molecules, self.species)
+        self.fit_species(molecules, self.species)
         terms = self.checked_terms()
         if self.weights is not None:
             self._check_weights()

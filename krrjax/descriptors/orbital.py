@@ -134,15 +134,22 @@ class OrbitalMBTR(Descriptor):
         sides: "homo", "lumo" or both, as in the molecules.
         weights: Factors for groups of features, by the side and then a term, "traits" or a
             summary: "homo k3", "lumo xTB gap". Default: 1.
+        species: The elements that the molecules have traits for. Default: those in training.
     """
 
-    def __init__(self, sides: Sequence[str], weights: Mapping[str, float] | None = None) -> None:
+    def __init__(
+        self,
+        sides: Sequence[str],
+        weights: Mapping[str, float] | None = None,
+        species: Sequence[int | str] | None = None,
+    ) -> None:
         self.sides = sides
         self.weights = weights
+        self.species = species
 
     def fit(self, X: Any, y: Any = None) -> Self:
         molecules = _with_orbitals(X)
-        self.species_ = np.unique(molecules.numbers)
+        self.fit_species(molecules, self.species)
         sides = range(len(self.sides))
         self.term_scales_ = np.array([self._new_mbtr(side).fit(X).scales_ for side in sides])
         spreads = np.sqrt(molecules.traits.var(axis=0).sum(axis=1))

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from krrjax.engine.features import SLAB
 from krrjax.engine.runtime import in_parallel, matmul, tile_workers
 from krrjax.engine.system import System, Watcher
 
@@ -33,10 +32,7 @@ def factorise(
     float32, with `shift` added to its diagonal. The kernel's few huge eigenvalues leave with the
     first column, so rounding errs relative to the far smaller entries that remain.
     """
-    side = system.side
-    kernel_work = np.mean([len(tile.slabs) for tile in system.tiles]) * SLAB / system.size
-    kernel_work = 2 * kernel_work + 2 if mixed else kernel_work + 1
-    total_work = sum((side - j) * (j + kernel_work) for j in range(side))
+    side, work = system.side, column_work(system, mixed)
     factor: Factor = [[] for _ in range(side)]
 
     def reduced(i: int, j: int) -> jax.Array:
@@ -61,8 +57,15 @@ def factorise(
             return None
         factor[j].append(diagonal)
         list(in_parallel(partial(below_diagonal, j=j), range(j + 1, side), workers))
-        advance((side - j) * (j + kernel_work) / total_work)
+        advance(work[j] / work.sum())
     return factor
+
+
+def column_work(system: System, mixed: bool) -> np.ndarray:
+    """What each column of tiles costs to factor, in passes over K."""
+    side, columns = system.side, np.arange(system.side)
+    products = columns / (2 if mixed else 1) / system.tile_work()
+    return (side - columns) * (1 + products) / (side * (side + 1) / 2)
 
 
 def solve(system: System, factor: Factor, vectors: np.ndarray, mask: np.ndarray) -> np.ndarray:

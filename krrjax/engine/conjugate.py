@@ -10,9 +10,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from krrjax.engine.pace import Pace
 from krrjax.engine.system import System
 from krrjax.files import cache_folder, replacing
-from krrjax.progress import progress
 
 MAX_ITERATIONS = 5000
 CHECKPOINT_SECONDS = 30.0
@@ -26,6 +26,7 @@ def conjugate_gradients(
     masks: np.ndarray,
     precondition: Callable[[np.ndarray], np.ndarray],
     tol: float,
+    pace: Pace,
 ) -> tuple[np.ndarray, int]:
     """Solve for each vector of `sides` on the rows that its mask keeps.
 
@@ -33,32 +34,33 @@ def conjugate_gradients(
     """
     checkpoint = _Checkpoint(system, sides)
     solution = checkpoint.load()
-    residual = sides - system.times(solution) * masks if solution.any() else sides.copy()
+    residual = sides.copy()
+    if solution.any():
+        residual -= system.times(solution, pace.passed) * masks
     # A margin for the drift between the recurrence's residual and the true one.
     goals = 0.8 * tol * np.linalg.norm(sides, axis=1)
     direction, previous, change = np.zeros_like(sides), np.zeros(len(sides)), np.zeros_like(sides)
-    digits = max(1.0, -np.log10(0.8 * tol))
-    best, best_step, step = digits, 0, 0
-    with progress("Iterating", digits) as advance:
-        while step < min(MAX_ITERATIONS, best_step + _PATIENCE):
-            excess = _ratio(np.linalg.norm(residual, axis=1), goals)
-            if not excess.max() > 1:
-                break
-            if (missing := np.log10(excess.max())) < best:
-                advance(best - missing)
-                best, best_step = missing, step
-            preconditioned = precondition(residual)
-            # Polak and Ribière's form, which bears a float32 preconditioner's rounding.
-            momentum = _ratio(_dots(preconditioned, change), previous)
-            direction = preconditioned + momentum[:, None] * direction
-            product = system.times(direction) * masks
-            previous = _dots(preconditioned, residual)
-            length = _ratio(previous, _dots(direction, product)) * (excess > 1e-3)
-            change = -length[:, None] * product
-            solution += length[:, None] * direction
-            residual += change
-            step += 1
-            checkpoint.save(solution)
+    best, best_step, step = np.inf, 0, 0
+    while step < min(MAX_ITERATIONS, best_step + _PATIENCE):
+        excess = _ratio(np.linalg.norm(residual, axis=1), goals)
+        if not 1 < excess.max() < np.inf:
+            break
+        if (missing := np.log10(excess.max())) < best:
+            best, best_step = missing, step
+        pace.reached(best, step)
+        preconditioned = precondition(residual)
+        # Polak and Ribière's form, which bears a float32 preconditioner's rounding.
+        momentum = _ratio(_dots(preconditioned, change), previous)
+        direction = preconditioned + momentum[:, None] * direction
+        product = system.times(direction, pace.passed) * masks
+        previous = _dots(preconditioned, residual)
+        length = _ratio(previous, _dots(direction, product)) * (excess > 1e-3)
+        change = -length[:, None] * product
+        solution += length[:, None] * direction
+        residual += change
+        step += 1
+        checkpoint.save(solution)
+    pace.reached(0, step)
     checkpoint.remove()
     return solution, step
 

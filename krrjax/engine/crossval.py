@@ -1,7 +1,7 @@
 """Exact cross-validation over a grid of σ and λ, from one matrix of distances."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
 
 def search_bytes(count: int, folds: Sequence[Fold] | None) -> int:
     """What `cross_validate` needs on the device, beyond the distances."""
-    longest = count if folds is None else max(len(train) for train, _ in folds)
+    longest = _longest(count, folds)
     size, band = _tile_and_band(longest)
     side = -(-longest // size) * size
     return 8 * (side * side + 12 * side * max(size, band)) + memory.triangle_bytes(side, size) // 4
@@ -69,7 +69,7 @@ def cross_validate(
     """
     on_device = jax.device_put(distances)
     splits: Sequence[Fold | None] = [None] if folds is None else folds
-    longest = len(targets) if folds is None else max(len(train) for train, _ in folds)
+    longest = _longest(len(targets), folds)
 
     def run(job: tuple[float, Fold | None]) -> np.ndarray:
         rate, fold = job
@@ -86,6 +86,10 @@ def cross_validate(
     return np.where(np.isfinite(table), table, np.inf)
 
 
+def _longest(count: int, folds: Sequence[Fold] | None) -> int:
+    return count if folds is None else max(len(train) for train, _ in folds)
+
+
 def _one_fold(
     distances: jax.Array,
     targets: np.ndarray,
@@ -98,8 +102,10 @@ def _one_fold(
     train, test = fold
     layout = _Layout.of(train, longest)
     offset = targets[train].mean(axis=0) * center
-    weights = _solve(_reduce(distances, layout, rate), layout.spread(targets[train] - offset), lams)
-    predicted = _predict(distances, layout, test, rate, weights).reshape(len(test), len(lams), -1)
+    panels, sides = _reduce(distances, layout, rate), layout.spread(targets[train] - offset)
+    weights = _solve(panels, _factors(panels, lams), sides, len(lams))
+    predicted = _predict(distances, layout, test, rate, weights)[:, : len(lams) * len(sides)]
+    predicted = predicted.reshape(len(test), len(lams), -1)
     return np.abs(predicted + offset - targets[test, None]).mean(axis=(0, 2))
 
 
@@ -112,10 +118,10 @@ def _leave_one_out(
     panels = _reduce(distances, layout, rate)
     targets = targets - targets.mean(axis=0) * center
     sides = np.column_stack([targets, np.ones(count)])
-    weights = _solve(panels, layout.spread(sides), lams)[:, layout.padding :]
-    weights = weights.reshape(len(lams), -1, count)
-    size = layout.rows.shape[1]
     factors = list(_factors(panels, lams))
+    weights = np.asarray(_solve(panels, factors, layout.spread(sides), len(lams)))
+    weights = weights[: len(lams) * sides.shape[1], layout.padding :].reshape(len(lams), -1, count)
+    size = layout.rows.shape[1]
     diagonal = []
     for start in range(0, layout.rows.size, size):
         basis = banded.to_band_basis(panels, jnp.asarray(np.eye(size, layout.rows.size, start)))
@@ -165,28 +171,27 @@ def _factors(panels: dict[int, banded.Panel], lams: np.ndarray) -> Iterator[band
         )
 
 
-def _solve(panels: dict[int, banded.Panel], sides: jax.Array, lams: np.ndarray) -> np.ndarray:
-    """(K + λI)⁻¹ on each of k rows of `sides`: shape (λ · k, m)."""
+def _solve(
+    panels: dict[int, banded.Panel], factors: Iterable[banded.Band], sides: jax.Array, count: int
+) -> jax.Array:
+    """(K + λI)⁻¹ for `count` λ on each of k rows of `sides`: count · k rows, then rows of zeros."""
     turned = banded.to_band_basis(panels, sides)
-    solved = np.concatenate(
-        [banded.alone(banded.solve_shifts, part, turned) for part in _factors(panels, lams)]
-    )
-    rows = solved[: len(lams)].reshape(-1, sides.shape[1])
+    solved = np.concatenate([banded.alone(banded.solve_shifts, part, turned) for part in factors])
+    rows = solved[:count].reshape(-1, sides.shape[1])
     # A multiple of 16 rows, so that few lengths of grid compile anew.
     padded = jnp.asarray(pad_rows(rows, -(-len(rows) // 16) * 16))
-    return np.asarray(banded.from_band_basis(panels, padded))[: len(rows)]
+    return banded.from_band_basis(panels, padded)
 
 
 def _predict(
-    distances: jax.Array, layout: _Layout, test: np.ndarray, rate: float, weights: np.ndarray
+    distances: jax.Array, layout: _Layout, test: np.ndarray, rate: float, weights: jax.Array
 ) -> np.ndarray:
     size = layout.rows.shape[1]
-    padded = jnp.asarray(pad_rows(weights, -(-len(weights) // 16) * 16))
     parts = [
-        _weighted_sums(distances, pad_rows(rows, size), layout.rows.ravel(), rate, padded)
+        _weighted_sums(distances, pad_rows(rows, size), layout.rows.ravel(), rate, weights)
         for rows in in_steps(test, size)
     ]
-    return np.concatenate(parts)[: len(test), : len(weights)]
+    return np.concatenate(parts)[: len(test)]
 
 
 @jax.jit

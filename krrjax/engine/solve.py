@@ -13,9 +13,10 @@ from krrjax.engine.features import Features, Tile
 from krrjax.engine.holdout import HELD_OUT_ROWS, HeldOut, Tail, rows_to_hold_out
 from krrjax.engine.kernels import Kernel
 from krrjax.engine.nystrom import Nystrom
+from krrjax.engine.pace import Pace
 from krrjax.engine.plan import Plan, plan_solve
 from krrjax.engine.runtime import factor_tile_rows, float64
-from krrjax.engine.system import SolverError, System, Watcher
+from krrjax.engine.system import SolverError, System
 from krrjax.progress import progress
 
 
@@ -84,10 +85,14 @@ def solve(
         masks = np.ones((2, *sides.shape))
         masks[1, :, len(rest) :] = 0
         masks, sides = masks.reshape(-1, sides.shape[1]), np.vstack([sides, sides])
-        precondition = _preconditioner(system, features, plan, masks)
-        weights, iterations = conjugate_gradients(system, sides * masks, masks, precondition, tol)
-        del precondition
-        misfit = _misfit(system, sides, weights, tail.see)
+        with progress(f"Fitting with the {plan.solver} solver", 1) as advance:
+            pace = Pace(advance, plan.solver, _setup_passes(system, plan), tol)
+            precondition = _preconditioner(system, features, plan, masks, pace.prepared)
+            weights, iterations = conjugate_gradients(
+                system, sides * masks, masks, precondition, tol, pace
+            )
+            del precondition
+            misfit = sides - system.times(weights, pace.passed, tail.see)
         relative = _relative(misfit * masks, sides * masks)
         _check_residual(system, plan.solver, relative.max(), tol)
         weights, residual = np.split(weights, 2)[0], float(np.split(relative, 2)[0].max())
@@ -124,11 +129,9 @@ def _solve_directly(
     return weights, tail.residuals(factor, weights), residual
 
 
-def _misfit(
-    system: System, sides: np.ndarray, weights: np.ndarray, watch: Watcher = lambda i, j, tile: None
-) -> np.ndarray:
+def _misfit(system: System, sides: np.ndarray, weights: np.ndarray) -> np.ndarray:
     with progress("Checking the residual", 1) as advance:
-        return sides - system.times(weights, advance, watch)
+        return sides - system.times(weights, advance)
 
 
 def _relative(vectors: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -144,18 +147,28 @@ def _check_residual(system: System, solver: str, residual: float, tol: float) ->
         )
 
 
+def _setup_passes(system: System, plan: Plan) -> float:
+    """Roughly what the preconditioner costs to make, in passes over K."""
+    if plan.solver == "mixed":
+        return float(cholesky.column_work(system, mixed=True).sum())
+    columns = plan.rank / system.size
+    return (2 * columns + 4 * columns**2 / system.tile_work()) / system.side
+
+
 def _preconditioner(
-    system: System, features: Features, plan: Plan, masks: np.ndarray
+    system: System,
+    features: Features,
+    plan: Plan,
+    masks: np.ndarray,
+    advance: Callable[[float], None],
 ) -> Callable[[np.ndarray], np.ndarray]:
     if plan.solver == "cg":
         # Measured first, because a cap from the environment does not shrink as memory fills.
         held = sum(slab.nbytes for tile in system.tiles for slab in tile.slabs.values())
         system.cache_room = 0.8 * (memory.free_bytes() - plan.matrix_bytes - held)
-        with progress("Preconditioning", 1) as advance:
-            return Nystrom(system, features, plan.rank, masks, advance)
+        return Nystrom(system, features, plan.rank, masks, advance)
     for shift in (0.0, *np.logspace(-8, -1, 8)):
-        with progress("Factorising in float32", 1) as advance:
-            factor = cholesky.factorise(system, advance, mixed=True, shift=shift)
+        factor = cholesky.factorise(system, advance, mixed=True, shift=shift)
         if factor is not None:
             return partial(cholesky.solve, system, factor, mask=masks)
     raise SolverError(f"K + λI is not positive definite. {_ill_conditioned(system)}")

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from krrjax.engine.devices import Devices
-from krrjax.engine.features import Tile, pad_rows
+from krrjax.engine.features import SLAB, Tile, pad_rows
 from krrjax.engine.kernels import Kernel
 from krrjax.engine.runtime import matmul
 
@@ -30,6 +30,10 @@ class System:
         # Bytes of tiles that each device may keep between products.
         self.cache_room = 0.0
         self._cache: dict[Any, dict[tuple[int, int], jax.Array]] = {key: {} for key in self.copies}
+
+    def tile_work(self) -> float:
+        """Roughly what a kernel tile costs to make, in float64 products of two tiles."""
+        return float(np.mean([len(tile.slabs) for tile in self.tiles])) * SLAB / self.size + 1
 
     def tile(self, i: int, j: int) -> jax.Array:
         return self.kernel.tile(self.tiles[i], self.tiles[j], self.lam)

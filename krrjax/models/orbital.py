@@ -1,6 +1,7 @@
 """A kernel model that knows, from one xTB calculation, which orbital it is predicting."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +31,8 @@ class OrbitalModel(KernelRidgeCV):
 
     Args:
         orbital: What y holds: "homo", "lumo" or "gap", in any unit and with either sign.
+        species: Symbols or atomic numbers to accept. Default: those in training. One that
+            training lacks gets no correction of its own, and the intervals do not hold for it.
         cv, solver, embed, random_state: As for `KernelRidgeCV`.
 
     Attributes:
@@ -45,12 +48,14 @@ class OrbitalModel(KernelRidgeCV):
         self,
         orbital: str = "homo",
         *,
+        species: Sequence[int | str] | None = None,
         cv: Any = 5,
         solver: str = "auto",
         embed: bool = False,
         random_state: int | None = 0,
     ) -> None:
         self.orbital = orbital
+        self.species = species
         self.cv = cv
         self.solver = solver
         self.embed = embed
@@ -63,18 +68,20 @@ class OrbitalModel(KernelRidgeCV):
         """
         training = self._training(as_molecules(X), y, groups)
         sides, molecules, labels = self._checked(training, groups), training.data, training.targets
+        descriptor = OrbitalMBTR(sides, species=self.species)
+        descriptor.fit_species(molecules, self.species)
         start = time.perf_counter()
         levels, faults = frontier_levels(molecules, sides)
         raise_first(molecules, faults)
         self.method_, self.xtb_seconds_ = METHOD, time.perf_counter() - start
 
         training = training._replace(unseen=unseen_rows(training.groups))
-        species = np.unique(molecules.numbers)
+        species = descriptor.species_
         self._correct_levels(training, levels, species)
         data = OrbitalMolecules.of(molecules, levels, species, sides, self.corrections_)
         del levels
         remainders = labels._replace(values=labels.values - self._estimates(data))
-        training = training._replace(data=data, targets=remainders, descriptor=OrbitalMBTR(sides))
+        training = training._replace(data=data, targets=remainders, descriptor=descriptor)
         correcting_seconds = time.perf_counter() - start - self.xtb_seconds_
         self._tune_and_solve(training, groups)
         self.tuning_seconds_ += correcting_seconds

@@ -107,8 +107,9 @@ class KernelRidgeCV(KernelModel):
         for widths, sigma, lam in grid.ranked():
             if lam <= failed_lam:
                 continue
-            if training.descriptor is not None and widths:
-                training.descriptor.set_params(**widths)
+            descriptor = training.descriptor
+            if descriptor is not None and not widths.items() <= descriptor.widths().items():
+                descriptor.set_params(**widths)
                 features = self._adopt(training)
             try:
                 self._solve(training, features, sigma, lam)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge as Reference
@@ -7,8 +10,9 @@ from krrjax import progress
 from krrjax.engine import conjugate, holdout
 from krrjax.engine.features import dense_features
 from krrjax.engine.kernels import Kernel
+from krrjax.engine.pace import Pace
 from krrjax.engine.solve import solve
-from krrjax.engine.system import SolverError, System
+from krrjax.engine.system import SolverError
 from krrjax.files import cache_folder
 
 RANDOM = np.random.default_rng(0)
@@ -101,33 +105,67 @@ def test_only_whole_groups_are_held_out():
     assert set(np.bincount(groups[rows])) == {0, 9}
 
 
-def test_an_interrupted_solve_resumes_from_its_checkpoint(monkeypatch):
+KILLED_SOLVE = """
+import itertools, os, signal, sys
+import numpy as np
+import krrjax
+from krrjax.engine import conjugate, system
+
+real, calls = system.System.times, itertools.count()
+
+def times(*arguments):
+    if next(calls) == int(sys.argv[2]):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return real(*arguments)
+
+system.System.times, conjugate.CHECKPOINT_SECONDS = times, 0
+krrjax.KernelRidge("laplacian", 20.0, 1e-6, solver="cg", tol=1e-8).fit(**np.load(sys.argv[1]))
+"""
+
+
+def test_a_killed_solve_resumes_from_its_checkpoint(tmp_path):
     model = krrjax.KernelRidge("laplacian", 20.0, 1e-6, solver="cg", tol=1e-8)
     expected, steps = model.fit(X, Y).dual_coef_, model.n_iter_
-    real, calls = System.times, iter(range(10**6))
-
-    def interrupted(*arguments):
-        if next(calls) == steps - 3:
-            raise KeyboardInterrupt
-        return real(*arguments)
-
-    monkeypatch.setattr(conjugate, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(System, "times", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(X, Y)
+    np.savez(tmp_path / "data.npz", X=X, y=Y)
+    command = [sys.executable, "-c", KILLED_SOLVE, tmp_path / "data.npz", str(steps - 3)]
+    assert subprocess.run(command, timeout=120).returncode == -9
     assert len(list(cache_folder().glob("checkpoints/*.npz"))) == 1
     np.testing.assert_allclose(model.fit(X, Y).dual_coef_, expected, atol=1e-4)
     assert model.n_iter_ < steps / 3
     assert not list(cache_folder().glob("checkpoints/*"))
 
 
-def test_a_long_fit_estimates_its_time_in_a_log(monkeypatch, capsys):
-    krrjax.KernelRidge().fit(X, Y)
+@pytest.mark.parametrize(
+    ("solver", "title"),
+    [
+        ("cholesky", "Factorising"),
+        ("mixed", "Fitting with the mixed solver"),
+        ("cg", "Fitting with the cg solver"),
+    ],
+)
+def test_a_long_fit_estimates_its_time_in_a_log(solver, title, monkeypatch, capsys):
+    krrjax.KernelRidge(solver=solver).fit(X, Y)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(progress, "FIRST_ESTIMATE_SECONDS", 0)
     monkeypatch.setattr(progress, "LONG_SECONDS", 0)
-    krrjax.KernelRidge().fit(X, Y)
-    assert "Factorising: " in (lines := capsys.readouterr().err) and "min left" in lines
+    krrjax.KernelRidge(solver=solver).fit(X, Y)
+    assert f"{title}: " in (lines := capsys.readouterr().err) and "min left" in lines
+
+
+@pytest.mark.parametrize("digits_a_step", [0.02, 0.08, 0.3])
+def test_the_share_done_follows_the_pace_of_convergence(digits_a_step):
+    changes, steps = [], round(6 / digits_a_step)
+    pace = Pace(changes.append, "cg", 2, 1e-6)
+    pace.prepared(1)
+    assert 0 < sum(changes) < 0.1
+    for step in range(steps):
+        pace.reached(6 - step * digits_a_step, step)
+        pace.passed(1)
+        if step == steps // 2:
+            assert sum(changes) == pytest.approx(0.5, abs=0.06)
+    pace.reached(0, steps)
+    pace.passed(1)
+    assert sum(changes) == pytest.approx(1)
 
 
 def test_a_terminal_gets_a_bar(monkeypatch, capsys):

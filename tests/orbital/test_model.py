@@ -15,6 +15,7 @@ from krrjax.models import weighting
 from krrjax.models.grouping import held_out_groups
 from krrjax.orbitals import xtb as xtb_module
 from krrjax.orbitals.xtb import frontier_levels
+from krrjax.studies.points import Study
 
 DATA = Path(__file__).parent / "data"
 
@@ -98,6 +99,15 @@ def test_faulty_molecules_get_reasons_and_the_rest_their_values(model, built):
         model.predict(frames)
 
 
+def test_a_study_accepts_an_element_that_training_lacks(model, sample, queries, built, tmp_path):
+    molecules = Molecules.concatenate([sample[:150], Molecules.from_ase([built("SH2")])])
+    study = Study(molecules, np.append(sample[:150].properties["homo"], -7.0))
+    study.fit(OrbitalModel(), np.arange(150)).save(tmp_path / "wide.krr")
+    wide = krrjax.load(tmp_path / "wide.krr")
+    assert -9 < wide.predict([built("SH2")])[0] < -5
+    np.testing.assert_allclose(wide.predict(queries), model.predict(queries), atol=2e-3)
+
+
 @pytest.mark.usefixtures("xtb")
 def test_cation_complexes_are_learned_with_their_charge():
     def complex_at(distance, **info):
@@ -122,6 +132,8 @@ def test_cation_complexes_are_learned_with_their_charge():
         ({}, 2, "y has 2 columns, but an orbital model learns one"),
         ({"cv": 1}, 1, "cv must be 2 or more folds"),
         ({"solver": "lu"}, 1, "solver must be"),
+        ({"species": ["Xx"]}, 1, "species must be element symbols"),
+        ({"species": ["H"]}, 1, "it has the element"),
     ],
 )
 def test_wrong_settings_are_refused_before_xtb(sample, monkeypatch, settings, columns, message):
