@@ -12,6 +12,7 @@ import krrjax
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"(<!-- not run -->\n+)?```python\n(.*?)```", re.DOTALL)
+EXTRAS = {"orbital.md": "tblite", "descriptors.md": "dscribe"}
 
 
 def examples(page):
@@ -20,6 +21,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    if page.name in EXTRAS:
+        pytest.importorskip(EXTRAS[page.name])
     monkeypatch.chdir(tmp_path)
     Path("example.py").write_text("\n".join(examples(page)), "utf-8")
     runpy.run_path("example.py")

@@ -124,8 +124,8 @@ def dense_centre(array: np.ndarray) -> np.ndarray:
     """The origin for an array's rows, shape (columns,).
 
     Both distances are expanded into sums, which lose digits unless features are centred.
-    Columns with many zeros keep
-    their origin: their mean is no larger than their spread, and their zeros save work.
+    Columns with many zeros keep their origin: their mean is no larger than their spread, and
+    their zeros save work.
     """
     probe = array[:: max(1, len(array) // 512)]
     return np.where((probe != 0).mean(axis=0) > 0.9, probe.mean(axis=0, dtype=np.float64), 0.0)

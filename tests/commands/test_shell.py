@@ -63,7 +63,7 @@ def test_the_tutorial_goes_from_a_file_to_a_shortlist(succeed, tmp_path, monkeyp
     (tmp_path / "empty").mkdir()
     monkeypatch.chdir(tmp_path / "empty")
     page, names, outcomes = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8"), {}, []
-    for language, block in re.findall(r"(?<!not run -->\n)```(python|sh)\n(.*?)```", page, re.S):
+    for language, block in re.findall(r"```(python|sh)\n(.*?)```", page, re.S):
         if language == "python":
             exec(block, names)
         else:
