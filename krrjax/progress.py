@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 QUIET_SECONDS = 0.5
 # Without a terminal: when the first estimate is made, and the least time worth a line.
@@ -29,15 +30,20 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
         return
 
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress, TextColumn
 
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task = bar.add_task(description, total=total)
+    # Rich's own estimate follows the latest speed, which is negative after work is added.
+    columns = (*Progress.get_default_columns()[:-1], TextColumn("{task.fields[left]}", "cyan"))
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(description, total=total, left="")
     start = time.monotonic()
 
     def advance(amount: float) -> None:
         bar.advance(task, amount)
-        if time.monotonic() - start > QUIET_SECONDS:
+        elapsed, done = time.monotonic() - start, bar.tasks[0].completed
+        if total and done > 0:
+            bar.update(task, left=str(timedelta(seconds=round(_left(elapsed, done, total)))))
+        if elapsed > QUIET_SECONDS:
             bar.start()
 
     _state.busy = True
@@ -59,8 +65,12 @@ def _estimates(description: str, total: float | None) -> Callable[[float], None]
         if not total or done <= 0 or elapsed < due:
             return
         due = 3 * elapsed
-        if (left := elapsed * (total / done - 1)) >= LONG_SECONDS:
+        if (left := _left(elapsed, done, total)) >= LONG_SECONDS:
             share = f"{done / total:.0%}"
             print(f"{description}: {share} done, about {left / 60:.0f} min left", file=sys.stderr)
 
     return advance
+
+
+def _left(elapsed: float, done: float, total: float) -> float:
+    return elapsed * max(total / done - 1, 0)

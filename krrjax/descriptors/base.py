@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from krrjax.engine.features import Features, side_by_side
-from krrjax.molecules.checks import Faults, raise_first
+from krrjax.molecules.checks import Faults
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import NUMBERS, symbol_list
 
@@ -67,4 +67,8 @@ class Descriptor(TransformerMixin, BaseEstimator, ABC):
         if not numbers or not set(numbers) <= set(NUMBERS.values()):
             raise ValueError(f"species must be element symbols or atomic numbers: {species!r}.")
         self.species_ = np.unique(numbers)
-        raise_first(molecules, self.faults(molecules))
+        if len(missing := np.setdiff1d(molecules.numbers, self.species_)):
+            raise ValueError(
+                f"species lacks {symbol_list(missing)}, which the training molecules have. "
+                "List every element that the model is to accept."
+            )

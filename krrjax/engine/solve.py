@@ -85,9 +85,11 @@ def solve(
         masks = np.ones((2, *sides.shape))
         masks[1, :, len(rest) :] = 0
         masks, sides = masks.reshape(-1, sides.shape[1]), np.vstack([sides, sides])
+        system.cache_room = _cache_room(system, plan)
         with progress(f"Fitting with the {plan.solver} solver", 1) as advance:
-            pace = Pace(advance, plan.solver, _setup_passes(system, plan), tol)
-            precondition = _preconditioner(system, features, plan, masks, pace.prepared)
+            setup = _setup_passes(system, plan)
+            pace = Pace(advance, plan.solver, setup, system.repeat_work(), tol)
+            precondition = _preconditioner(system, features, plan, masks, pace)
             weights, iterations = conjugate_gradients(
                 system, sides * masks, masks, precondition, tol, pace
             )
@@ -147,6 +149,15 @@ def _check_residual(system: System, solver: str, residual: float, tol: float) ->
         )
 
 
+def _cache_room(system: System, plan: Plan) -> float:
+    """Bytes left for kernel tiles beside the features and the preconditioner."""
+    if plan.solver == "mixed":
+        return 0.0
+    # Measured first, because a cap from the environment does not shrink as memory fills.
+    held = sum(slab.nbytes for tile in system.tiles for slab in tile.slabs.values())
+    return 0.8 * (memory.free_bytes() - plan.matrix_bytes - held)
+
+
 def _setup_passes(system: System, plan: Plan) -> float:
     """Roughly what the preconditioner costs to make, in passes over K."""
     if plan.solver == "mixed":
@@ -156,21 +167,15 @@ def _setup_passes(system: System, plan: Plan) -> float:
 
 
 def _preconditioner(
-    system: System,
-    features: Features,
-    plan: Plan,
-    masks: np.ndarray,
-    advance: Callable[[float], None],
+    system: System, features: Features, plan: Plan, masks: np.ndarray, pace: Pace
 ) -> Callable[[np.ndarray], np.ndarray]:
     if plan.solver == "cg":
-        # Measured first, because a cap from the environment does not shrink as memory fills.
-        held = sum(slab.nbytes for tile in system.tiles for slab in tile.slabs.values())
-        system.cache_room = 0.8 * (memory.free_bytes() - plan.matrix_bytes - held)
-        return Nystrom(system, features, plan.rank, masks, advance)
+        return Nystrom(system, features, plan.rank, masks, pace.prepared)
     for shift in (0.0, *np.logspace(-8, -1, 8)):
-        factor = cholesky.factorise(system, advance, mixed=True, shift=shift)
+        factor = cholesky.factorise(system, pace.prepared, mixed=True, shift=shift)
         if factor is not None:
             return partial(cholesky.solve, system, factor, mask=masks)
+        pace.restart()
     raise SolverError(f"K + λI is not positive definite. {_ill_conditioned(system)}")
 
 

@@ -13,6 +13,8 @@ from krrjax.engine.runtime import matmul
 
 # Is shown each tile (i, j) of the lower triangle as it is made.
 Watcher = Callable[[int, int, jax.Array], None]
+# Roughly what reading a cached tile costs, in products of two tiles.
+_READING_WORK = 0.15
 
 
 class SolverError(ValueError):
@@ -34,6 +36,12 @@ class System:
     def tile_work(self) -> float:
         """Roughly what a kernel tile costs to make, in float64 products of two tiles."""
         return float(np.mean([len(tile.slabs) for tile in self.tiles])) * SLAB / self.size + 1
+
+    def repeat_work(self) -> float:
+        """Roughly what a product with K costs once the cache is full, as a share of the first."""
+        triangle = 8 * self.size**2 * self.side * (self.side + 1) / 2
+        cached = float(np.clip(self.cache_room * len(self.copies) / triangle, 0, 1))
+        return 1 - cached + cached * _READING_WORK / self.tile_work()
 
     def tile(self, i: int, j: int) -> jax.Array:
         return self.kernel.tile(self.tiles[i], self.tiles[j], self.lam)

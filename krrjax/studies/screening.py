@@ -2,15 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from krrjax.models.base import KernelModel, Predictions
 from krrjax.models.bundle import ModelBundle
-from krrjax.molecules.checks import Faults
+from krrjax.molecules.checks import Faults, as_molecules, holds_molecules
 from krrjax.molecules.container import Molecules
 
 if TYPE_CHECKING:
@@ -104,7 +103,7 @@ class Screening:
 
 def screen(
     model: KernelModel | ModelBundle,
-    molecules: Molecules | Iterable[tuple[Molecules, Faults]],
+    molecules: Any,
     *,
     target: str | None = None,
     window: tuple[float, float] | None = None,
@@ -118,7 +117,7 @@ def screen(
     predictions the earlier molecule wins. With no window and no count, it is empty.
 
     Args:
-        molecules: `Molecules`, or the batches of `read_batches`.
+        molecules: `Molecules`, a list of `ase.Atoms`, or the batches of `read_batches`.
         target: The target to screen by, if the model has several.
         window: Keep predictions between these two ends, which count as inside.
         lowest: Keep this many of the lowest predictions, within the window if there is one.
@@ -136,7 +135,8 @@ def screen(
     least, most = window or (-math.inf, math.inf)
     histogram, tally = Histogram(), Tally()
     parts: list[Shortlist] = []
-    for batch, faults in [(molecules, {})] if isinstance(molecules, Molecules) else molecules:
+    batches: Any = [(as_molecules(molecules), {})] if holds_molecules(molecules) else molecules
+    for batch, faults in batches:
         found = predict_batch(bundle, batch, faults, coverage)
         values = found.values[:, column]
         histogram.add(np.delete(values, list(found.faults)))

@@ -58,6 +58,11 @@ def test_batches_give_the_shortlist_of_one_sort(model, shared_files, sample, opt
     assert drawn == ([100, len(rows)] if len(rows) else [100])
 
 
+def test_ase_frames_are_screened(model, sample):
+    frames = sample[150:190].to_ase()
+    assert screen(model, frames, lowest=1).shortlist.rows == [model.predict(frames).argmin()]
+
+
 def test_past_batches_are_let_go(model, sample):
     seen = []
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,7 +156,7 @@ def test_a_long_fit_estimates_its_time_in_a_log(solver, title, monkeypatch, caps
 @pytest.mark.parametrize("digits_a_step", [0.02, 0.08, 0.3])
 def test_the_share_done_follows_the_pace_of_convergence(digits_a_step):
     changes, steps = [], round(6 / digits_a_step)
-    pace = Pace(changes.append, "cg", 2, 1e-6)
+    pace = Pace(changes.append, "cg", 2, 1, 1e-6)
     pace.prepared(1)
     assert 0 < sum(changes) < 0.1
     for step in range(steps):
@@ -166,6 +167,33 @@ def test_the_share_done_follows_the_pace_of_convergence(digits_a_step):
     pace.reached(0, steps)
     pace.passed(1)
     assert sum(changes) == pytest.approx(1)
+
+
+def test_a_failed_preconditioner_adds_to_the_work():
+    changes = []
+    pace = Pace(changes.append, "mixed", 10, 1, 1e-6)
+    pace.prepared(0.9)
+    pace.restart()
+    pace.prepared(0.5)
+    assert sum(changes) == pytest.approx((9 + 5) / (9 + 10 + 3))
+
+
+def test_cached_passes_count_for_less():
+    changes = []
+    pace = Pace(changes.append, "mixed", 0, 0.1, 1e-6)
+    pace.passed(1)
+    assert sum(changes) == pytest.approx(1 / 1.2)
+
+
+def test_a_bar_keeps_its_estimate_when_work_is_added(monkeypatch, capsys):
+    clock = iter([0, 60, 60])
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress.progress("Fitting", 1) as advance:
+        advance(1)
+        advance(-0.75)
+    assert "0:03:00" in capsys.readouterr().err
 
 
 def test_a_terminal_gets_a_bar(monkeypatch, capsys):

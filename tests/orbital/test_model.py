@@ -133,7 +133,7 @@ def test_cation_complexes_are_learned_with_their_charge():
         ({"cv": 1}, 1, "cv must be 2 or more folds"),
         ({"solver": "lu"}, 1, "solver must be"),
         ({"species": ["Xx"]}, 1, "species must be element symbols"),
-        ({"species": ["H"]}, 1, "it has the element"),
+        ({"species": ["H"]}, 1, "species lacks C, N"),
     ],
 )
 def test_wrong_settings_are_refused_before_xtb(sample, monkeypatch, settings, columns, message):

@@ -84,7 +84,7 @@ def test_an_element_or_charge_that_only_the_test_set_has_is_predicted(few):
 def test_coulomb_species_are_checked(few):
     with pytest.raises(ValueError, match="species must be element symbols"):
         krrjax.CoulombMatrix(species=["Xx"]).fit(few)
-    with pytest.raises(ValueError, match="it has the element"):
+    with pytest.raises(ValueError, match="species lacks C, N"):
         krrjax.CoulombMatrix(species=["H"]).fit(few)
 
 
