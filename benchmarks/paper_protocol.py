@@ -10,8 +10,8 @@ import numpy as np
 
 import krrjax
 from krrjax.molecules.container import Molecules
-from krrjax.studies.curves import Curve, learning_curves
-from krrjax.studies.points import Point, Study, descriptor_of, with_fixed_rho
+from krrjax.studies.curves import SEARCH_LIMIT, Curve, learning_curves
+from krrjax.studies.points import Point, Study, with_fixed_rho
 
 MODELS = {
     "coulomb": "Coulomb matrix",
@@ -21,7 +21,6 @@ MODELS = {
 }
 OE62_FILE = "oe62/oe62_gw_chnof.extxyz.gz"
 OE62_TARGET = "homo_gw_eV"
-_SEARCH_MOLECULES = 2000
 # The search for ρ is saved as a point, which needs a few molecules to be scored on.
 _SEARCH_TEST = 10
 
@@ -144,15 +143,22 @@ class Reproduction:
         return search and with_fixed_rho(model, search.rho)
 
     def rho_search(self, study: Study, key: str) -> Point | None:
-        """3 × 3 values of ρ round the defaults, on molecules that no repeat tests on."""
-        model, plan = _untuned(key), self._plan(study)
-        widths = descriptor_of(model).widths()
-        model.set_params(rhos={name: [rho / 1.5, rho, rho * 1.5] for name, rho in widths.items()})
+        """3 × 3 values of ρ round the defaults, on molecules that no repeat tests on.
+
+        A self-tuning fit gives σ and the range of λ. With those stated, the search takes every
+        molecule, where self-tuning would take a subset too small to tell the values apart.
+        """
+        model, plan = _untuned(key).set_params(rhos={}), self._plan(study)
         spare, _ = study.splits.rows(study.splits.capacity, 0)
         for repeat in range(max(plan.repeats.values())):
             spare = spare[~np.isin(spare, study.splits.rows(min(plan.repeats), repeat)[1])]
-        training = spare[:-_SEARCH_TEST][: min(_SEARCH_MOLECULES, max(plan.repeats))]
+        training = spare[:-_SEARCH_TEST][: min(SEARCH_LIMIT, max(plan.repeats))]
         obtain = study.saved if self.saved_only else study.measure
+        tuned = obtain(model, training, spare[-_SEARCH_TEST:])
+        if tuned is None or tuned.search is None:
+            return None
+        rhos = {name: [rho / 1.5, rho, rho * 1.5] for name, rho in tuned.rho.items()}
+        model.set_params(rhos=rhos, sigmas=[tuned.sigma], lams=tuned.search.lams)
         return obtain(model, training, spare[-_SEARCH_TEST:])
 
     def _plan(self, study: Study) -> Plan:

@@ -104,7 +104,7 @@ class KernelRidgeCV(KernelModel):
         self.sigmas_, self.lams_ = np.array(grid.sigmas), np.array(grid.lams)
         self.cv_mae_ = grid.errors.reshape(*map(len, rhos.values()), *grid.errors.shape[1:])
         failure, failed_lam = None, -1.0
-        for widths, sigma, lam in grid.ranked():
+        for widths, sigma, lam in grid.candidates(free_lam=self.lams is None):
             if lam <= failed_lam:
                 continue
             descriptor = training.descriptor
@@ -178,12 +178,13 @@ class KernelRidgeCV(KernelModel):
             if free_widths and start:
                 best, sigma = tuning.tune_widths(table, start, sigma, lam, advance)
                 widths = [best]
-            if (
-                larger := min(_MOST_ROWS, count // 5 // _SUBSET_STEP * _SUBSET_STEP)
-            ) > _COARSE_ROWS:
-                table = table_on(larger)
+            larger = min(_MOST_ROWS, count // 5 // _SUBSET_STEP * _SUBSET_STEP)
+            fine = table_on(larger) if larger > _COARSE_ROWS else table
             sigmas = sigmas or tuning.sigma_axis(sigma, scale)
-            return tuning.grow(table, widths, sigmas, lams or tuning.fine_lams(lam), advance)
+            grid = tuning.grow(fine, widths, sigmas, lams or tuning.fine_lams(lam), advance)
+            if lams or tuned or larger < 2 * _COARSE_ROWS:
+                return grid
+            return tuning.carry_lam(grid, table, fine, count, advance)
 
     def _checked_rhos(self, training: Training) -> dict[str, list[float]]:
         known = {} if training.descriptor is None else training.descriptor.widths()

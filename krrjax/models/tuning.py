@@ -14,6 +14,8 @@ _PLATEAU = 1e-4
 _RHO_STEP = 1.5
 _RHO_STEPS = 4
 _LAM_RANGE = (1e-12, 1e4)
+# Two subsets give a noisy trend, so λ is trusted to fall no faster than this power of the size.
+_STEEPEST_LAM_TREND = 0.5
 
 
 class Axis(NamedTuple):
@@ -39,12 +41,21 @@ class Axis(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """Errors of shape (widths, sigmas, lams)."""
+    """Errors of shape (widths, sigmas, lams). `final_lam` replaces the best cell's λ, if set."""
 
     widths: Sequence[Widths]
     sigmas: list[float]
     lams: list[float]
     errors: np.ndarray
+    final_lam: float | None = None
+
+    def candidates(self, free_lam: bool) -> list[tuple[Widths, float, float]]:
+        """The settings to try for the final fit, in order. A free λ may go on past the grid."""
+        ranked = self.ranked()
+        widths, sigma, _ = ranked[0]
+        first = [] if self.final_lam is None else [(widths, sigma, self.final_lam)]
+        larger = max(self.lams) * 10.0 ** np.arange(1, 9 if free_lam else 0)
+        return [*first, *ranked, *((widths, sigma, float(lam)) for lam in larger)]
 
     def ranked(self) -> list[tuple[Widths, float, float]]:
         """The cells that did not fail, best first."""
@@ -75,6 +86,32 @@ def grow(
         if wider == (sigmas, lams):
             return Grid(widths, sigmas.values, lams.values, errors)
         sigmas, lams = wider
+
+
+def carry_lam(
+    grid: Grid, small: ErrorTable, large: ErrorTable, count: int, advance: Advance
+) -> Grid:
+    """Follow the fall of the best λ from a small subset to the `grid`'s, on to `count` rows.
+
+    More rows resolve detail that fewer had to smooth over, unless that detail is noise.
+    """
+    widths, sigma, _ = grid.ranked()[0]
+    lines = [table.errors(widths, [sigma], grid.lams, advance)[0] for table in (small, large)]
+    logs = np.log(grid.lams)
+    before, after = (_least_place(logs, line) for line in lines)
+    trend = (before - after) / np.log(len(large.rows) / len(small.rows))
+    wanted = after - np.clip(trend, 0, _STEEPEST_LAM_TREND) * np.log(count / len(large.rows))
+    nearest = np.where(np.isfinite(lines[1]), np.abs(logs - wanted), np.inf).argmin()
+    return grid._replace(final_lam=grid.lams[nearest])
+
+
+def _least_place(places: np.ndarray, errors: np.ndarray) -> float:
+    """Where the errors are least, refined by a parabola through three evenly spaced places."""
+    best = int(errors.argmin())
+    if not 0 < best < len(errors) - 1 or not np.isfinite(errors[best - 1 : best + 2]).all():
+        return float(places[best])
+    left, right = errors[[best - 1, best + 1]] - errors[best]
+    return float(places[best] + (places[1] - places[0]) * (left - right) / (2 * (left + right)))
 
 
 def sigma_axis(centre: float, scale: float) -> Axis:

@@ -61,6 +61,10 @@ def search_plot(searches: Mapping[str, Search], unit: str | None = "eV") -> Figu
     for panel, (title, search) in zip(axes, searches.items(), strict=True):
         rows, columns = np.argsort(search.sigmas), np.argsort(search.lams)
         errors = np.ma.masked_invalid(np.array(search.mae)[np.ix_(rows, columns)].T)
+        panel.set(title=with_unit(title, None), facecolor="0.7")
+        if not errors.count():
+            panel.set(xticks=[], yticks=[], xlabel="Every λ of the search was too small")
+            continue
         # Far from the best cell errors explode, and would leave one colour for all the rest.
         low = max(errors.min(), np.finfo(float).tiny)
         high = np.clip(errors.max(), 1.001 * low, 2 * low)
@@ -72,7 +76,6 @@ def search_plot(searches: Mapping[str, Search], unit: str | None = "eV") -> Figu
             step = -(-len(values) // (6 if axis is panel.xaxis else 12))
             labels = [f"{float(f'{value:.2g}'):g}" for value in sorted(values)]
             axis.set_ticks(range(0, len(values), step), labels[::step])
-        panel.set(title=with_unit(title, None), facecolor="0.7")
         panel.set(xlabel="Kernel width σ (unit of the features)", ylabel="Ridge λ")
         extend = "max" if errors.max() > high else "neither"
         bar = figure.colorbar(image, label=with_unit("Cross-validated MAE", unit), extend=extend)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sklearn import model_selection as selection
@@ -7,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 import krrjax
 from krrjax.engine.runtime import use_tiling
-from krrjax.models import ridge_cv
+from krrjax.models import ridge_cv, tuning
 
 RANDOM = np.random.default_rng(1)
 X = RANDOM.normal(size=(173, 6))
@@ -119,6 +121,56 @@ def test_large_sets_are_tuned_on_a_subset_but_given_grids_on_all(monkeypatch):
     tuned = krrjax.KernelRidgeCV(cv=selection.GroupKFold(3)).fit(X, Y, groups=GROUPS)
     assert (tuned.tuning_rows_, len(tuned.dual_coef_)) == (120, len(X))
     assert krrjax.KernelRidgeCV("auto", [1.0], [1.0]).fit(X, Y).tuning_rows_ == len(X)
+
+
+@pytest.mark.parametrize(
+    ("on_fewer", "expected"),
+    [(-2.2, -2.0), (-2.0, -2.0), (-1.75, -2.5), (-1.5, -3.0), (-0.7, -3.0)],
+    ids=["rising", "level", "falling", "at the steepest", "too steep"],
+)
+def test_lam_follows_its_trend_to_the_whole_set(on_fewer, expected):
+    powers = np.arange(-8, 0) / 2
+
+    def table(size, best):
+        return SimpleNamespace(rows=range(size), errors=lambda *_: 1 + (powers[None] - best) ** 2)
+
+    large = table(1000, -2.0)
+    grid = tuning.Grid([{}], [1.0], list(10**powers), large.errors()[None])
+    carried = tuning.carry_lam(grid, table(100, on_fewer), large, 100_000, None)
+    assert [lam for *_, lam in carried.candidates(False)[:2]] == pytest.approx([10**expected, 1e-2])
+
+
+@pytest.fixture
+def small_subsets(monkeypatch):
+    for name, rows in {"_SUBSET_STEP": 40, "_COARSE_ROWS": 120, "_MOST_ROWS": 360}.items():
+        monkeypatch.setattr(ridge_cv, name, rows)
+
+
+@pytest.mark.usefixtures("small_subsets")
+def test_only_a_free_lam_of_a_large_set_is_carried(monkeypatch):
+    sizes = []
+
+    def smallest(grid, small, large, count, advance):
+        sizes.append((len(small.rows), len(large.rows), count))
+        return grid._replace(final_lam=grid.lams[0])
+
+    monkeypatch.setattr(tuning, "carry_lam", smallest)
+    x = np.random.default_rng(0).uniform(-1, 1, size=(1800, 4))
+    y = np.abs(x).sum(axis=1)
+    tuned = krrjax.KernelRidgeCV().fit(x, y)
+    assert tuned.lam_ == tuned.lams_[0] < tuned.lams_[tuned.cv_mae_.min(axis=0).argmin()]
+    krrjax.KernelRidgeCV(lams=[1e-4, 1e-2]).fit(x, y)
+    krrjax.KernelRidgeCV().fit(x[:400], y[:400])
+    assert sizes == [(120, 360, 1800)]
+
+
+@pytest.mark.usefixtures("small_subsets")
+def test_lam_rises_past_a_grid_that_only_suits_the_subset():
+    x = np.random.default_rng(1).uniform(-1, 1, size=(4000, 4))
+    y = (np.abs(x) ** 3).sum(axis=1)
+    tuned = krrjax.KernelRidgeCV().fit(x[:3000], y[:3000])
+    assert tuned.lam_ > tuned.lams_.max() and tuned.residual_ <= 1e-5
+    assert tuned.score(x[3000:], y[3000:]) > 0.99
 
 
 @pytest.mark.parametrize(

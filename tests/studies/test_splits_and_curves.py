@@ -94,3 +94,8 @@ def test_plots_put_the_figures_where_they_belong():
     ((column, row),) = panel.lines[0].get_xydata().astype(int)
     assert panel.get_xticklabels()[column].get_text() == "4"
     assert panel.get_yticklabels()[row].get_text() == "1"
+
+
+def test_a_search_with_no_cell_left_is_drawn_as_such():
+    (panel,) = search_plot({"A": Search([1.0], [1e-12], [[np.inf]])}).axes
+    assert "too small" in panel.get_xlabel()
