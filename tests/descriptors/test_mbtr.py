@@ -119,7 +119,7 @@ def test_elements_that_no_molecule_has_cost_no_memory(sample):
         ({"grid3": (1, -1, 50)}, "grid3 must be"),
         ({"scaling": "l2"}, "scaling must be one of"),
         ({"species": ["H", "Qq"]}, "species must be element symbols"),
-        ({"species": ["H"]}, r"molecule 1 \(gdb_\d+\): it has the element"),
+        ({"species": ["H"]}, "species lacks C, N, O, which the training molecules have"),
     ],
 )
 def test_bad_settings_are_named(sample, settings, message):
