@@ -23,9 +23,9 @@ import numpy as np
 import krrjax
 from benchmarks.harness import OUTPUT, Result, markdown, qm9_split
 from krrjax.engine.runtime import describe_device
-from krrjax.files import replacing
 from krrjax.molecules.container import Molecules
 from krrjax.orbitals.xtb import frontier_levels
+from krrjax.support.files import replacing
 
 ORBITALS = ("homo", "lumo", "gap")
 MODELS = {"line": "xTB line", "mbtr": "MBTR", "orbital": "Orbital model"}

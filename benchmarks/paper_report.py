@@ -11,7 +11,7 @@ from benchmarks.harness import markdown
 from benchmarks.paper_protocol import MODELS, Reproduction
 from krrjax.studies.curve_plots import curve_plot, draw_curves, search_plot
 from krrjax.studies.curves import SCORES, Curve
-from krrjax.studies.plots import COLOURS, panels, save_figure
+from krrjax.support.figures import COLOURS, panels, save_figure
 
 MISSING = "not measured"
 # Table 2 of Stuke et al. (2019) for QM9: MAE, RMSE and R² at 32,000 molecules, on PBE labels.

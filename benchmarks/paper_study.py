@@ -13,12 +13,12 @@ import numpy as np
 from benchmarks.harness import OUTPUT, markdown
 from benchmarks.paper_protocol import MODELS, OE62_TARGET, PROTOCOLS, Reproduction
 from benchmarks.paper_report import report
-from krrjax.files import replacing
 from krrjax.studies.descriptor_plots import coulomb_plot, mbtr_plot
 from krrjax.studies.diversity import compare
 from krrjax.studies.diversity_plots import composition_plot, distance_plot
-from krrjax.studies.plots import save_figure
 from krrjax.studies.screening import histogram_plot, screen
+from krrjax.support.figures import save_figure
+from krrjax.support.files import replacing
 
 PARTS = ("qm9", "oe62", "appendix", "screening", "explore", "report")
 _SHORTLIST = 100

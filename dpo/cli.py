@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from krrjax.cli.shell import check_output, run
+from krrjax.support.shell import check_output, run
 
 if TYPE_CHECKING:
     from dpo.model import Model
@@ -52,8 +52,8 @@ def predict(
     """Predict with no training, one CSV row a molecule."""
     from dpo.descriptor import label
     from dpo.model import READY_FILE, Model
-    from krrjax.molecules.tables import csv_writer
-    from krrjax.progress import progress
+    from krrjax.support.progress import progress
+    from krrjax.support.tables import csv_writer
 
     model_file = model_file or READY_FILE
     files = [text for text in inputs if _is_file_name(text)]
@@ -116,7 +116,7 @@ def fit(
     from dpo.descriptor import label
     from dpo.model import description_of
     from dpo.rings import DomainError
-    from krrjax.molecules.tables import read_table
+    from krrjax.support.tables import read_table
 
     check_output(output, [file])
     if (fix and not polynomials) or (full and polynomials):
@@ -174,7 +174,7 @@ def explain(
     total = polynomial(smiles, truncated=not full)
 
     from dpo.drawing import draw, references
-    from krrjax.studies.plots import save_figure
+    from krrjax.support.figures import save_figure
 
     save_figure(draw(smiles, truncated=not full), output)
     print(total)
@@ -195,7 +195,7 @@ def _is_file_name(text: str) -> bool:
 
 def _table_rows(path: str, polynomials: str | None) -> list[tuple[str, str, bool]]:
     """The name and the SMILES or polynomial of each row, none of them typed at the prompt."""
-    from krrjax.molecules.tables import read_table
+    from krrjax.support.tables import read_table
 
     table = read_table(path)
     items = table.column(polynomials) if polynomials else table.smiles()

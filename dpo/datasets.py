@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krrjax.files import cache_folder
+from krrjax.support.files import cache_folder
 
 URL = (
     "https://raw.githubusercontent.com/Tuan-H-Nguyen/Machine-Learning-Degree-Pi-Orbital/"

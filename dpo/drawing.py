@@ -11,7 +11,7 @@ from dpo.algebra import Polynomial
 from dpo.descriptor import bond_terms, mean_polynomial, polynomial, reference_views
 from dpo.rings import Molecule, RingTree, ring_tree
 from dpo.segments import Placement
-from krrjax.studies.plots import COLOURS
+from krrjax.support.figures import COLOURS
 
 MAX_PANELS = 9
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from dpo.descriptor import SYMBOLS, label
 from dpo.model import Model, Prediction, description_of
 from dpo.rings import DomainError
-from krrjax.files import PathLike
+from krrjax.support.files import PathLike
 
 
 class ExtrapolationWarning(UserWarning):

@@ -10,8 +10,8 @@ from dpo.algebra import Polynomial
 from dpo.descriptor import Description, describe
 from dpo.parsing import parse
 from dpo.rings import MAX_HEAVY_ATOMS, DomainError
-from krrjax.files import PathLike
-from krrjax.models.modelfile import ModelFile, load_model, write_model_file
+from krrjax.support.files import PathLike
+from krrjax.support.modelfile import ModelFile, load_model, write_model_file
 
 READY_FILE = Path(__file__).parent / "data" / "ready.dpo"
 VALUE = "descriptor value"

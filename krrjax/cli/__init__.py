@@ -2,7 +2,8 @@
 
 import typer
 
-from krrjax.cli import demo, evaluate, explore, info, learning_curve, predict, screen, shell, train
+from krrjax.cli import demo, evaluate, explore, info, learning_curve, predict, screen, train
+from krrjax.support import shell
 
 app = typer.Typer(
     help="Predict molecular orbital energies with kernel ridge regression.",

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from krrjax.cli.shell import check_output
+from krrjax.support.shell import check_output
 
 TEST_MOLECULES = 1000
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from krrjax.cli.options import Charge, Coverage, DataFile, Labels, ModelPath, Unit, given_paths
-from krrjax.cli.shell import check_output, check_plot_format, note
+from krrjax.support.shell import check_output, check_plot_format, note
 
 if TYPE_CHECKING:
     import numpy as np

@@ -7,7 +7,7 @@ import typer
 
 from krrjax.cli import options
 from krrjax.cli.learning_curve import OutputFolder, outputs, print_table
-from krrjax.cli.shell import note
+from krrjax.support.shell import note
 
 if TYPE_CHECKING:
     from krrjax.molecules.container import Molecules
@@ -49,7 +49,7 @@ def explore(
     from krrjax.studies.descriptor_plots import coulomb_plot, mbtr_plot
     from krrjax.studies.diversity import compare
     from krrjax.studies.diversity_plots import composition_plot, distance_plot
-    from krrjax.studies.plots import save_figure
+    from krrjax.support.figures import save_figure
 
     distinct = len({file.name for file in files}) == len(files)
     sets = {

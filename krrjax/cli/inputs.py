@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from krrjax.cli.shell import note
 from krrjax.models.bundle import ModelBundle
 from krrjax.models.loading import load
 from krrjax.molecules.checks import Faults
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.formats.discovery import records
 from krrjax.molecules.formats.tabular import with_labels
-from krrjax.molecules.formats.values import folded
 from krrjax.molecules.labels import property_name
 from krrjax.molecules.reading import holds_smiles, read, read_batches
+from krrjax.support.shell import note
+from krrjax.support.values import folded
 
 _SECONDS_BETWEEN_COUNTS = 15
 

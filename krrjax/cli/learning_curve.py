@@ -9,7 +9,7 @@ import typer
 
 from krrjax.cli import options
 from krrjax.cli.recipe import KernelName, ModelName, Orbital, Recipe, Solver
-from krrjax.cli.shell import check_output, note
+from krrjax.support.shell import check_output, note
 
 if TYPE_CHECKING:
     from krrjax.studies.curves import Curve
@@ -75,8 +75,8 @@ def learning_curve(
     from krrjax.molecules.labels import label_values, property_name
     from krrjax.studies.curve_plots import curve_plot, search_plot
     from krrjax.studies.curves import curve_table, learning_curves, write_points
-    from krrjax.studies.plots import save_figure
     from krrjax.studies.points import Point, Study
+    from krrjax.support.figures import save_figure
 
     def columns(molecules: Molecules) -> tuple[Any, Any]:
         groups = None if group_by is None else group_labels(molecules, group_by)

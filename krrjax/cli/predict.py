@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from krrjax.cli.options import Charge, Coverage, DataFile, Labels, ModelPath, given_paths
-from krrjax.cli.shell import check_output
+from krrjax.support.shell import check_output
 
 
 def predict(
@@ -29,8 +29,8 @@ def predict(
 
     from krrjax.cli.inputs import batches, open_model
     from krrjax.cli.results import prediction_cells, prediction_header, report_refusals
-    from krrjax.molecules.tables import csv_writer
     from krrjax.studies.screening import Tally, predict_batch
+    from krrjax.support.tables import csv_writer
 
     bundle, possible = open_model(model, file, coverage)
     found, tally = batches(file, labels, None, charge), Tally()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from krrjax.cli.shell import note
 from krrjax.studies.screening import Tally
+from krrjax.support.shell import note
 
 
 def prediction_header(targets: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from krrjax.cli.options import Charge, Coverage, DataFile, Labels, ModelPath, Unit, given_paths
-from krrjax.cli.shell import check_outputs, check_plot_format, note
+from krrjax.support.shell import check_outputs, check_plot_format, note
 
 if TYPE_CHECKING:
     from krrjax.models.bundle import ModelBundle
@@ -62,7 +62,7 @@ def screen(
     from krrjax.cli.results import amount, report_refusals
     from krrjax.molecules.writing import write_xyz
     from krrjax.studies import screening
-    from krrjax.studies.plots import save_figure
+    from krrjax.support.figures import save_figure
 
     bundle, possible = open_model(model, file, coverage)
     bundle.target_index(target)
@@ -95,7 +95,7 @@ def screen(
 
 def _write_table(path: Path | None, bundle: "ModelBundle", shortlist: "Shortlist") -> None:
     from krrjax.cli.results import prediction_cells, prediction_header
-    from krrjax.molecules.tables import csv_writer
+    from krrjax.support.tables import csv_writer
 
     molecules = shortlist.molecules
     header = ["name", *prediction_header(bundle.headings), "position", "smiles"]

@@ -12,10 +12,10 @@ from krrjax.cli.inputs import batches
 from krrjax.cli.results import amount
 from krrjax.models import bundle
 from krrjax.models.domain import describe_state
-from krrjax.models.modelfile import ModelFile, load_model
 from krrjax.molecules.checks import electronic_states
 from krrjax.molecules.elements import symbol_list
 from krrjax.studies.screening import Tally
+from krrjax.support.modelfile import ModelFile, load_model
 
 Line = tuple[str, str]
 

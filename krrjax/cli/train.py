@@ -10,7 +10,7 @@ import typer
 
 from krrjax.cli.options import Charge, DataFile, GroupBy, Labels, Unit, given_paths
 from krrjax.cli.recipe import KernelName, ModelName, Orbital, Recipe, Solver, number_list
-from krrjax.cli.shell import check_output, note
+from krrjax.support.shell import check_output, note
 
 if TYPE_CHECKING:
     import numpy as np

@@ -12,7 +12,7 @@ from krrjax.engine.arrays import first_bad_row
 from krrjax.engine.features import Features, dense_centre, dense_features, in_steps
 from krrjax.molecules.checks import Faults, raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
-from krrjax.progress import progress
+from krrjax.support.progress import progress
 
 
 class DScribeDescriptor(Descriptor):

@@ -16,7 +16,7 @@ from krrjax.engine.kernels import check_positive
 from krrjax.molecules.checks import raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import SYMBOLS
-from krrjax.progress import progress
+from krrjax.support.progress import progress
 
 MAX_GRID_POINTS = 10_000
 _SCALINGS = ("spread", "unit", "none")

@@ -12,7 +12,7 @@ import numpy as np
 
 from krrjax.engine.pace import Pace
 from krrjax.engine.system import System
-from krrjax.files import cache_folder, replacing
+from krrjax.support.files import cache_folder, replacing
 
 MAX_ITERATIONS = 5000
 CHECKPOINT_SECONDS = 30.0

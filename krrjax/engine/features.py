@@ -13,7 +13,7 @@ import numpy as np
 
 from krrjax.engine import packing
 from krrjax.engine.runtime import in_parallel, tile_rows
-from krrjax.progress import progress
+from krrjax.support.progress import progress
 
 SLAB = 50
 

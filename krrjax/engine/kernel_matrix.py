@@ -15,7 +15,7 @@ from krrjax.engine.distances import distance_tile
 from krrjax.engine.features import Features, Tile, dense_centre, dense_features
 from krrjax.engine.kernels import Kernel, check_kernel, check_positive
 from krrjax.engine.runtime import float64, tile_rows
-from krrjax.progress import progress
+from krrjax.support.progress import progress
 
 _ROWS_AT_ONCE = 8
 

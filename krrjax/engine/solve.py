@@ -17,7 +17,7 @@ from krrjax.engine.pace import Pace
 from krrjax.engine.plan import Plan, plan_solve
 from krrjax.engine.runtime import factor_tile_rows, float64
 from krrjax.engine.system import SolverError, System
-from krrjax.progress import progress
+from krrjax.support.progress import progress
 
 
 class Solution(NamedTuple):

@@ -12,7 +12,6 @@ from krrjax.engine.features import Features, Tile, dense_centre, dense_features
 from krrjax.engine.kernels import Kernel, check_kernel, check_positive
 from krrjax.engine.predict import queries_at_once, weighted_sums
 from krrjax.engine.solve import solve, true_residual
-from krrjax.files import PathLike
 from krrjax.models import inputs
 from krrjax.models.domain import Domain
 from krrjax.models.grouping import held_out_groups
@@ -25,7 +24,8 @@ from krrjax.molecules.checks import (
     raise_first,
 )
 from krrjax.molecules.container import Molecules
-from krrjax.progress import progress
+from krrjax.support.files import PathLike
+from krrjax.support.progress import progress
 
 
 class Training(NamedTuple):
@@ -109,8 +109,8 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that `krrjax.load` opens on any machine."""
-        from krrjax.models.modelfile import write_model_file
         from krrjax.models.saving import to_model_file
+        from krrjax.support.modelfile import write_model_file
 
         check_is_fitted(self)
         write_model_file(path, to_model_file(self))

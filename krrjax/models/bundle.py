@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from krrjax.files import PathLike
 from krrjax.models.base import KernelModel, Predictions
-from krrjax.models.modelfile import ModelFile, write_model_file
 from krrjax.models.saving import to_model_file
 from krrjax.molecules.checks import Faults, as_molecules, geometry_faults, raise_first
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.formats.values import look_up
+from krrjax.support.files import PathLike
+from krrjax.support.modelfile import ModelFile, write_model_file
+from krrjax.support.values import look_up
 
 KIND = "ModelBundle"
 

@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
-from krrjax.files import PathLike
 from krrjax.models import bundle
-from krrjax.models.modelfile import load_model
 from krrjax.models.orbital import OrbitalModel
 from krrjax.models.ridge import KernelRidge
 from krrjax.models.ridge_cv import KernelRidgeCV
 from krrjax.models.saving import from_model_file
+from krrjax.support.files import PathLike
+from krrjax.support.modelfile import load_model
 
 
 def load(path: PathLike) -> Any:

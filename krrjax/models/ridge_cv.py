@@ -17,7 +17,7 @@ from krrjax.models.base import KernelModel, Training
 from krrjax.models.folds import make_folds
 from krrjax.models.table import ErrorTable
 from krrjax.models.tuning import Axis, Grid
-from krrjax.progress import progress
+from krrjax.support.progress import progress
 
 # Four fifths of these sizes are whole tiles.
 _SUBSET_STEP = 480

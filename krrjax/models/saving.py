@@ -20,8 +20,8 @@ from krrjax.engine.runtime import float64, tile_rows
 from krrjax.models.base import KernelModel, on_host
 from krrjax.models.domain import Domain
 from krrjax.models.intervals import Calibration
-from krrjax.models.modelfile import ModelFile
 from krrjax.molecules.container import Molecules
+from krrjax.support.modelfile import ModelFile
 
 DESCRIPTORS: dict[str, type[Descriptor]] = {
     kind.__name__: kind for kind in (MBTR, CoulombMatrix, OrbitalMBTR)

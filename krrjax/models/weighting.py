@@ -8,7 +8,7 @@ from krrjax.engine import memory
 from krrjax.engine.gradient import STEPS, Tuned, tune_weights, tuning_bytes
 from krrjax.engine.holdout import HELD_OUT_ROWS, rows_to_hold_out
 from krrjax.models.base import Training
-from krrjax.progress import progress
+from krrjax.support.progress import progress
 
 _MOST_ROWS = 1152
 # Enough for intervals of 95% coverage.

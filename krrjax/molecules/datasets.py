@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from krrjax.files import PathLike, cache_folder, replacing
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import NUMBERS
-from krrjax.progress import progress
+from krrjax.support.files import PathLike, cache_folder, replacing
+from krrjax.support.progress import progress
 
 SAMPLE_FILE = Path(__file__).parent / "data" / "qm9_sample.npz"
 SAMPLE_SIZE = 6000

@@ -13,7 +13,7 @@ import numpy as np
 from krrjax.molecules.checks import Faults, emptied, geometry_faults
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.graphs import graph_of_geometry, graph_of_smiles
-from krrjax.progress import progress
+from krrjax.support.progress import progress
 
 SEED = 2019
 MAX_EMBEDDING_SECONDS = 60

@@ -3,7 +3,7 @@
 import numpy as np
 
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.formats.values import look_up, not_a_number, parse_numbers
+from krrjax.support.values import look_up, not_a_number, parse_numbers
 
 
 def property_name(molecules: Molecules, wanted: str) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from krrjax.files import PathLike
 from krrjax.molecules.checks import Faults, emptied, geometry_faults
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.embedding import smiles_fault
@@ -11,7 +10,8 @@ from krrjax.molecules.formats.assembly import assemble, with_numeric_labels
 from krrjax.molecules.formats.discovery import records
 from krrjax.molecules.formats.records import Record
 from krrjax.molecules.formats.tabular import with_labels
-from krrjax.progress import progress
+from krrjax.support.files import PathLike
+from krrjax.support.progress import progress
 
 BATCH_SIZE = 10_000
 

@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from krrjax.molecules.formats.values import SMILES_KEYS, first_key, parse_float
+from krrjax.support.values import SMILES_KEYS, first_key, parse_float
 
 # The last two are sums over atoms, which a total that the file states overrules.
 _ROLES = {

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from krrjax.files import PathLike, replacing
 from krrjax.molecules.checks import geometry_faults, raise_first
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import SYMBOLS
 from krrjax.molecules.formats.xyz import JSON_MARK
+from krrjax.support.files import PathLike, replacing
 
 _OWN_KEYS = ("name", "smiles", "charge", "multiplicity", "geometry", "units")
 _RESERVED = (*_OWN_KEYS, "properties", "lattice", "pbc", "stress", "virial")

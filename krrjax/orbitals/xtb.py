@@ -12,12 +12,12 @@ import numpy as np
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
-from krrjax.files import cache_folder
 from krrjax.molecules.checks import Faults, electronic_states
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import NUMBERS, symbol_list
 from krrjax.orbitals.single_point import METHOD, SIDES, Levels, single_point
-from krrjax.progress import progress
+from krrjax.support.files import cache_folder
+from krrjax.support.progress import progress
 
 HOW_TO_INSTALL = 'The orbital model needs the extra xtb: pip install ".[xtb]"'
 

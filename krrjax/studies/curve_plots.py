@@ -11,8 +11,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from krrjax.studies.curves import SCORES, Curve
-from krrjax.studies.plots import COLOURS, panels, with_unit
 from krrjax.studies.points import Search
+from krrjax.support.figures import COLOURS, panels, with_unit
 
 MARKERS = "os^Dv<>"
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from krrjax.engine.kernels import check_positive
-from krrjax.files import PathLike
 from krrjax.models.base import KernelModel
-from krrjax.molecules.tables import csv_writer
 from krrjax.studies.points import Point, Study, with_fixed_rho
 from krrjax.studies.splits import whole_number
+from krrjax.support.files import PathLike
+from krrjax.support.tables import csv_writer
 
 # The paper searches ρ up to this training size.
 SEARCH_LIMIT = 4000

@@ -14,7 +14,7 @@ from krrjax.descriptors.terms import block_elements
 from krrjax.molecules.checks import valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import SYMBOLS
-from krrjax.studies.plots import COLOURS, panels, with_unit
+from krrjax.support.figures import COLOURS, panels, with_unit
 
 _AXES = {1: "Atomic number", 2: "Inverse distance (1/Å)", 3: "Cosine of the angle"}
 _MOST_LABELLED_ATOMS = 30

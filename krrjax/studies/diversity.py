@@ -16,9 +16,9 @@ from krrjax.engine.kernel_matrix import distance_matrix, distance_matrix_bytes
 from krrjax.molecules.checks import valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import symbol_list
-from krrjax.molecules.formats.values import folded
 from krrjax.molecules.labels import label_values, property_name
 from krrjax.studies.splits import whole_number
+from krrjax.support.values import folded
 
 _PERPLEXITY = 30
 _LEAST_MOLECULES = 3

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from krrjax.molecules.elements import SYMBOLS
 from krrjax.studies.curve_plots import MARKERS
 from krrjax.studies.diversity import Comparison
-from krrjax.studies.plots import COLOURS, panels, with_unit
+from krrjax.support.figures import COLOURS, panels, with_unit
 
 _BINS = 50
 

@@ -14,7 +14,6 @@ from sklearn.base import BaseEstimator, clone
 import krrjax
 from krrjax.descriptors.base import Descriptor
 from krrjax.descriptors.dscribe import dscribe_settings
-from krrjax.files import PathLike, replacing
 from krrjax.models import inputs
 from krrjax.models.base import KernelModel
 from krrjax.models.domain import Domain
@@ -22,6 +21,7 @@ from krrjax.models.grouping import held_out_groups
 from krrjax.molecules.checks import electronic_states, valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.studies.splits import Splits
+from krrjax.support.files import PathLike, replacing
 
 
 @dataclass(frozen=True)

@@ -169,7 +169,7 @@ def histogram_plot(result: Screening) -> "Figure":
     """All predictions, with the shortlist drawn over them."""
     from matplotlib.ticker import MaxNLocator
 
-    from krrjax.studies.plots import COLOURS, panels, with_unit
+    from krrjax.support.figures import COLOURS, panels, with_unit
 
     predicted = result.tally.total - result.tally.refused
     shown = result.histogram.coarsened(max(12, round(2 * math.sqrt(predicted))))

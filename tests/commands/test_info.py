@@ -7,7 +7,7 @@ import pytest
 
 import krrjax
 from krrjax.cli import device
-from krrjax.models.modelfile import read_model_file, write_model_file
+from krrjax.support.modelfile import read_model_file, write_model_file
 
 DPO_FILES = Path(__file__).parents[1] / "dpo" / "data"
 

@@ -10,8 +10,8 @@ import krrjax
 
 ROOT = Path(__file__).parents[2]
 WRITE_A_NAME = """
-from krrjax.cli.shell import run
-from krrjax.molecules.tables import csv_writer
+from krrjax.support.shell import run
+from krrjax.support.tables import csv_writer
 
 def app(**options):
     with csv_writer(None, ["name"]) as write:

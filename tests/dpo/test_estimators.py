@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 import dpo
 from dpo.fitting import Fitter, Optimiser
-from krrjax.models.modelfile import read_model_file
+from krrjax.support.modelfile import read_model_file
 
 DATA = Path(__file__).parent / "data"
 PENTACENE = "c1ccc2cc3cc4cc5ccccc5cc4cc3cc2c1"

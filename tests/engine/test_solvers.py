@@ -7,14 +7,14 @@ import pytest
 from sklearn.kernel_ridge import KernelRidge as Reference
 
 import krrjax
-from krrjax import progress
 from krrjax.engine import conjugate, holdout
 from krrjax.engine.features import dense_features
 from krrjax.engine.kernels import Kernel
 from krrjax.engine.pace import Pace
 from krrjax.engine.solve import solve
 from krrjax.engine.system import SolverError
-from krrjax.files import cache_folder
+from krrjax.support import progress
+from krrjax.support.files import cache_folder
 
 RANDOM = np.random.default_rng(0)
 X, QUERIES = RANDOM.normal(size=(2, 250, 8))

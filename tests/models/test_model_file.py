@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from sklearn.model_selection import KFold
 
 import krrjax
-from krrjax.files import replacing
-from krrjax.models import modelfile
+from krrjax.support import modelfile
+from krrjax.support.files import replacing
 
 RELEASED = Path(__file__).parent / "released"
 

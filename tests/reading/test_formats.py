@@ -13,8 +13,8 @@ from rdkit.Chem import AllChem
 
 from krrjax import read
 from krrjax.molecules.checks import electronic_states, valid_molecules
-from krrjax.molecules.formats import sources
 from krrjax.molecules.reading import holds_smiles, read_batches
+from krrjax.support import sources
 
 WATER = "3\n{}\nO 0 0 0.119\nH 0 0.763 -0.477\nH 0 -0.763 -0.477\n"
 HARTREE = 27.2113862

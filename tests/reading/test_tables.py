@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from krrjax.molecules.tables import csv_writer, read_table
+from krrjax.support.tables import csv_writer, read_table
 
 INPUTS = Path(__file__).parents[1] / "inputs"
 CLEAN = "name,smiles,homo\nethanol,CCO,-7.25\nwater,O,-7.97\namine,CCN,-6.125\n"

@@ -11,8 +11,8 @@ from krrjax.molecules.container import Molecules
 from krrjax.molecules.embedding import embed_smiles
 from krrjax.molecules.formats.qm9 import TO_EV
 from krrjax.molecules.formats.records import Record
-from krrjax.molecules.formats.values import parse_numbers
 from krrjax.molecules.states import stated_charge, stated_multiplicity, take_roles
+from krrjax.support.values import parse_numbers
 
 
 def assemble(records: Sequence[Record], charge: int | None) -> tuple[Molecules, Faults]:

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path, PurePath
 
-from krrjax.files import PathLike
 from krrjax.molecules.formats.oe62 import read_json
 from krrjax.molecules.formats.records import Record
 from krrjax.molecules.formats.sdf import read_sdf
-from krrjax.molecules.formats.sources import Source, is_collection, sources
 from krrjax.molecules.formats.tabular import read_smiles
 from krrjax.molecules.formats.through_ase import read_through_ase
-from krrjax.molecules.formats.values import NAME_KEYS, first_key
 from krrjax.molecules.formats.xyz import read_xyz
-from krrjax.molecules.tables import TABLE_SUFFIXES, WORKBOOK_SUFFIXES
+from krrjax.support.files import PathLike
+from krrjax.support.sources import Source, is_collection, sources
+from krrjax.support.tables import TABLE_SUFFIXES, WORKBOOK_SUFFIXES
+from krrjax.support.values import NAME_KEYS, first_key
 
 _READERS: dict[str, Callable[[Source], Iterator[Record]]] = {
     **dict.fromkeys((".xyz", ".extxyz"), read_xyz),

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from krrjax.molecules.formats.records import Record
-from krrjax.molecules.formats.sources import Source
 from krrjax.molecules.formats.through_ase import read_through_ase
 from krrjax.molecules.formats.xyz import xyz_records
+from krrjax.support.sources import Source
 
 _GEOMETRY = "xyz_pbe_relaxed"
 # The prefix of a column of orbital energies, and where the frontier orbital is in its lists.

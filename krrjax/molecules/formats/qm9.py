@@ -3,8 +3,8 @@
 from statistics import median
 
 from krrjax.molecules.formats.records import Record
-from krrjax.molecules.formats.values import folded, parse_numbers
-from krrjax.molecules.tables import Table
+from krrjax.support.tables import Table
+from krrjax.support.values import folded, parse_numbers
 
 # Spelled apart from any unit that a user gives, because only known layouts are converted.
 HARTREE = "QM9's Hartree"

@@ -9,7 +9,7 @@ import numpy as np
 
 from krrjax.molecules.checks import MAX_ATOMS
 from krrjax.molecules.formats.records import Record, too_large
-from krrjax.molecules.formats.sources import Source
+from krrjax.support.sources import Source
 
 _MAX_RECORD_LINES = 100 * MAX_ATOMS
 _COUNTS = re.compile(r"[ \d]{6}.*V[23]000\s*$", re.IGNORECASE)

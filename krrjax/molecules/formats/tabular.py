@@ -3,12 +3,12 @@
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from krrjax.files import PathLike
 from krrjax.molecules.formats.qm9 import moleculenet_units
 from krrjax.molecules.formats.records import Record
-from krrjax.molecules.formats.sources import Source
-from krrjax.molecules.formats.values import folded, with_points
-from krrjax.molecules.tables import Table, read_table, table_batches
+from krrjax.support.files import PathLike
+from krrjax.support.sources import Source
+from krrjax.support.tables import Table, read_table, table_batches
+from krrjax.support.values import folded, with_points
 
 _ROWS_AT_ONCE = 10_000
 

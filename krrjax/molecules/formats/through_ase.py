@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from krrjax.molecules.formats.records import PERIODIC, Record
-from krrjax.molecules.formats.sources import Source
 from krrjax.molecules.formats.xyz import xyz_records
+from krrjax.support.sources import Source
 
 # These formats state a charge and a multiplicity that ASE leaves behind.
 _STATES = {

@@ -15,8 +15,8 @@ from krrjax.molecules.checks import MAX_ATOMS
 from krrjax.molecules.elements import NUMBERS
 from krrjax.molecules.formats.qm9 import fill_qm9, is_qm9_comment
 from krrjax.molecules.formats.records import PERIODIC, Record, too_large
-from krrjax.molecules.formats.sources import Source
-from krrjax.molecules.formats.values import parse_float
+from krrjax.support.sources import Source
+from krrjax.support.values import parse_float
 
 JSON_MARK = "_JSON "
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from krrjax import __version__
-from krrjax.files import PathLike, replacing
+from krrjax.support.files import PathLike, replacing
 
 FORMAT_VERSION = 1
 

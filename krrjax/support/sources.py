@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from krrjax.files import PathLike
+from krrjax.support.files import PathLike
 
 MAX_UNPACKED_BYTES = 50 * 10**9
 # Structures and tables shrink 3 to 10 times. The ratio refuses a bomb long before the size does.

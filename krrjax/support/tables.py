@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from krrjax.files import PathLike, replacing
-from krrjax.molecules.formats.sources import Source, is_collection, sources
-from krrjax.molecules.formats.values import (
+from krrjax.support.files import PathLike, replacing
+from krrjax.support.sources import Source, is_collection, sources
+from krrjax.support.values import (
     NAME_KEYS,
     SMILES_KEYS,
     first_key,

@@ -1,0 +1,1 @@
+"""What `krrjax` and `dpo` both need, with no chemistry and no JAX."""
