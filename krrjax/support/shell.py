@@ -1,16 +1,27 @@
-"""What both commands owe the shell: one-line errors, exit codes and early output checks."""
+"""What both commands owe the shell: one-line errors, exit codes, output checks, options."""
 
 import io
 import os
-import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from krrjax.support.interrupts import ending_on_signals
+
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
+
+SmilesColumn = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The column of SMILES, where several could be meant."),
+]
+NameColumn = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The column of the molecules' names."),
+]
 
 # Releases of typer keep this class in different places, and export only a subclass.
 _UsageError: Any = typer.BadParameter.__base__
@@ -18,15 +29,15 @@ _UsageError: Any = typer.BadParameter.__base__
 
 def run(app: Callable[..., Any]) -> None:
     """Run a command, and turn the failures that a user can fix into one line on stderr."""
-    # Leave through the `finally` blocks that remove half-written files.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    warnings.formatwarning = _warning_line
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # The same bytes as in an output file, whatever the locale.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        code = app(args=sys.argv[1:] or ["--help"], standalone_mode=False)
-        sys.stdout.flush()
+        with ending_on_signals():
+            code = app(args=sys.argv[1:] or ["--help"], standalone_mode=False)
+            sys.stdout.flush()
     except _UsageError as error:
         hint = f" See {error.ctx.command_path} --help." if error.ctx else ""
         note(f"error: {_one_line(error.format_message())}{hint}")
@@ -72,6 +83,10 @@ def check_outputs(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
 def check_plot_format(path: Path) -> None:
     if path.suffix and path.suffix.lower() not in PLOT_SUFFIXES:
         raise ValueError(f"Cannot draw {path}. End its name in one of {', '.join(PLOT_SUFFIXES)}.")
+
+
+def _warning_line(message: Warning | str, *origin: Any, **more: Any) -> str:
+    return f"warning: {_one_line(str(message))}\n"
 
 
 def _one_line(text: str) -> str:
