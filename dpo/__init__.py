@@ -1,4 +1,4 @@
-"""Gap, electron affinity and ionisation potential of polycyclic aromatics from SMILES."""
+"""Gap, EA (−LUMO) and IP (−HOMO) of polycyclic aromatics from SMILES."""
 
 from importlib import import_module
 from typing import Any

@@ -10,13 +10,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from krrjax.support.shell import check_output, run
+from krrjax.support.shell import NameColumn, SmilesColumn, check_output, run
 
 if TYPE_CHECKING:
     from dpo.model import Model
+    from krrjax.support.tables import Columns
+
+READY_MEANING = (
+    "The ready model's IP and EA are -HOMO and -LUMO at B3LYP/6-31+G(d), not measured or vertical "
+    "values: its IP of pentacene is 4.9 eV, and the measured one is 6.6 eV."
+)
 
 app = typer.Typer(
-    help="Gap, electron affinity and ionisation potential of fused benzenes and thiophenes.",
+    help=f"Gap, EA and IP of fused benzenes and thiophenes.\n\n{READY_MEANING}",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -35,7 +41,7 @@ def main() -> None:
     run(app)
 
 
-@app.command()
+@app.command(epilog=READY_MEANING)
 def predict(
     inputs: Annotated[
         list[str], typer.Argument(metavar="SMILES_OR_FILE...", help="SMILES, or tables of them.")
@@ -48,12 +54,14 @@ def predict(
         Path | None, typer.Option("--output", "-o", help="Write the CSV here, not to the screen.")
     ] = None,
     polynomials: Polynomials = None,
+    smiles_column: SmilesColumn = None,
+    name_column: NameColumn = None,
 ) -> None:
     """Predict with no training, one CSV row a molecule."""
     from dpo.descriptor import label
     from dpo.model import READY_FILE, Model
     from krrjax.support.progress import progress
-    from krrjax.support.tables import csv_writer
+    from krrjax.support.tables import Columns, csv_writer
 
     model_file = model_file or READY_FILE
     files = [text for text in inputs if _is_file_name(text)]
@@ -66,8 +74,9 @@ def predict(
     if custom and files and not polynomials:
         raise ValueError("This model takes polynomials. Name their column with --polynomials.")
     rows: list[tuple[str, str, bool]] = []
+    columns = Columns(smiles_column, name_column)
     for text in inputs:
-        rows += _table_rows(text, polynomials) if text in files else [(text, text, True)]
+        rows += _table_rows(text, polynomials, columns) if text in files else [(text, text, True)]
 
     statuses: Counter[str] = Counter()
     typed_faults = []
@@ -83,6 +92,8 @@ def predict(
             advance(1)
     if typed_faults:
         raise ValueError(typed_faults[0])
+    if model_file == READY_FILE:
+        print(READY_MEANING, file=sys.stderr)
     if statuses["ok"] < len(rows):
         counts = ", ".join(f"{statuses[key]} {key}" for key in ("ok", "extrapolation", "refused"))
         print(f"{counts}. The status column gives the reasons.", file=sys.stderr)
@@ -99,6 +110,7 @@ def fit(
     unit: Annotated[str | None, typer.Option(help="The targets' unit, for the record.")] = None,
     full: Full = False,
     polynomials: Polynomials = None,
+    smiles_column: SmilesColumn = None,
     fix: Annotated[
         list[str] | None,
         typer.Option(metavar="SYMBOL=VALUE", help="Hold a symbol of your polynomials at a value."),
@@ -116,14 +128,14 @@ def fit(
     from dpo.descriptor import label
     from dpo.model import description_of
     from dpo.rings import DomainError
-    from krrjax.support.tables import read_table
+    from krrjax.support.tables import Columns, read_table
 
     check_output(output, [file])
     if (fix and not polynomials) or (full and polynomials):
         raise ValueError("--fix goes with --polynomials, and --full goes with SMILES.")
     descriptor = "custom" if polynomials else "full" if full else "truncated"
     fixed = dict(map(_assignment, fix or []))
-    table = read_table(file)
+    table = read_table(file, Columns(smiles_column))
     properties = np.column_stack([table.numbers(heading) for heading in target])
     items = table.column(polynomials) if polynomials else table.smiles()
     # With a misspelt symbol, the one that was meant would be fitted.
@@ -188,16 +200,20 @@ def explain(
 
 def _is_file_name(text: str) -> bool:
     """A missing file counts too, so that it is reported as missing and not as bad SMILES."""
-    endings = (".csv", ".tsv", ".smi", ".smiles", ".txt", ".gz", ".zip")
+    from krrjax.support.tables import TABLE_SUFFIXES
+
+    endings = (*TABLE_SUFFIXES, ".gz", ".zip")
     # Path.exists raises on a SMILES too long to be a file name.
     return os.path.exists(text) or text.lower().endswith(endings)  # noqa: PTH110
 
 
-def _table_rows(path: str, polynomials: str | None) -> list[tuple[str, str, bool]]:
+def _table_rows(
+    path: str, polynomials: str | None, columns: "Columns"
+) -> list[tuple[str, str, bool]]:
     """The name and the SMILES or polynomial of each row, none of them typed at the prompt."""
     from krrjax.support.tables import read_table
 
-    table = read_table(path)
+    table = read_table(path, columns)
     items = table.column(polynomials) if polynomials else table.smiles()
     return [(name, item, False) for name, item in zip(table.names(), items, strict=True)]
 

@@ -6,7 +6,10 @@ from dpo.model import READY_FILE
 
 
 def ready_model() -> DPO | CustomDPO:
-    """A fitted model of the gap, EA and IP in eV. Its `predict` gives those three columns."""
+    """A fitted model of the gap, EA and IP in eV. Its `predict` gives those three columns.
+
+    EA and IP are −LUMO and −HOMO at B3LYP/6-31+G(d), not measured or vertical values.
+    """
     return load(READY_FILE)
 
 

@@ -5,6 +5,8 @@ from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
+from krrjax.support.values import plain_smiles
+
 MAX_SMILES_LENGTH = 10_000
 MAX_HEAVY_ATOMS = 402  # 100 benzene rings
 
@@ -102,6 +104,7 @@ def _heavy_atom_graph(molecule: Molecule) -> Molecule:
 def _from_smiles(smiles: str) -> Molecule:
     from rdkit import Chem
 
+    smiles = plain_smiles(smiles)
     if not smiles:
         raise DomainError("has an empty SMILES")
     if len(smiles) > MAX_SMILES_LENGTH:

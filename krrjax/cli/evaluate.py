@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from krrjax.cli.options import Charge, Coverage, DataFile, Labels, ModelPath, Unit, given_paths
+from krrjax.cli.options import (
+    Charge,
+    Coverage,
+    DataFile,
+    Labels,
+    ModelPath,
+    NameColumn,
+    Reading,
+    SmilesColumn,
+    Unit,
+    given_paths,
+)
 from krrjax.support.shell import check_output, check_plot_format, note
 
 if TYPE_CHECKING:
@@ -32,6 +43,8 @@ def evaluate(
     labels: Labels = None,
     unit: Unit = None,
     charge: Charge = None,
+    smiles_column: SmilesColumn = None,
+    name_column: NameColumn = None,
 ) -> None:
     """Measure a model's errors on labelled molecules.
 
@@ -48,13 +61,14 @@ def evaluate(
     from krrjax.studies.plots import parity_plot, save_figure, with_unit
     from krrjax.studies.screening import Tally, predict_batch
 
-    bundle, possible = open_model(model, file, coverage)
+    reading = Reading(labels, unit, charge, smiles_column, name_column)
+    bundle, possible = open_model(model, file, reading, coverage)
     names = _label_names(bundle, target)
 
     def references(molecules: "Molecules") -> np.ndarray:
         return np.column_stack([label_values(molecules, name) for name in names])
 
-    given = read_checked(file, labels, unit, charge, references)
+    given = read_checked(file, reading, references)
     reference = references(given)
     units = [_common_unit(given, *pair) for pair in zip(names, bundle.target_units_, strict=True)]
     molecules, unembedded = bundle.with_same_geometry(given)

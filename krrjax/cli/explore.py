@@ -34,6 +34,8 @@ def explore(
     labels: options.Labels = None,
     unit: options.Unit = None,
     charge: options.Charge = None,
+    smiles_column: options.SmilesColumn = None,
+    name_column: options.NameColumn = None,
 ) -> None:
     """Compare sets by molecule size, elements, labels, descriptor distances and t-SNE."""
     targets = target or []
@@ -51,10 +53,10 @@ def explore(
     from krrjax.studies.diversity_plots import composition_plot, distance_plot
     from krrjax.support.figures import save_figure
 
+    reading = options.Reading(labels, unit, charge, smiles_column, name_column)
     distinct = len({file.name for file in files}) == len(files)
     sets = {
-        (distinct and file.name) or str(file): read(file, labels=labels, unit=unit, charge=charge)
-        for file in files
+        (distinct and file.name) or str(file): read(file, **reading._asdict()) for file in files
     }
     chosen = None if molecule is None else _find(sets, molecule)
     wanted = targets[0] if len(targets) == 1 else dict(zip(sets, targets, strict=False))

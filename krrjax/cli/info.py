@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from krrjax import __version__
-from krrjax.cli.options import Charge, Labels, Unit
+from krrjax.cli.options import Charge, Labels, NameColumn, Reading, SmilesColumn, Unit
 
 
 def info(
@@ -19,14 +19,16 @@ def info(
     labels: Labels = None,
     unit: Unit = None,
     charge: Charge = None,
+    smiles_column: SmilesColumn = None,
+    name_column: NameColumn = None,
 ) -> None:
     """Describe a model or a data file, and the device."""
     from krrjax.cli.summaries import data_summary, model_summary
 
     lines: list[tuple[str, str]] = []
     if file is not None:
-        model = is_model_file(file)
-        lines += model_summary(file) if model else data_summary(file, labels, unit, charge)
+        reading = Reading(labels, unit, charge, smiles_column, name_column)
+        lines += model_summary(file) if is_model_file(file) else data_summary(file, reading)
     for heading, text in [*lines, *_machine()]:
         print(f"{heading:<12} {text}")
 

@@ -59,6 +59,9 @@ def learning_curve(
     labels: options.Labels = None,
     unit: options.Unit = None,
     charge: options.Charge = None,
+    smiles_column: options.SmilesColumn = None,
+    name_column: options.NameColumn = None,
+    mix_levels: options.MixLevels = False,
 ) -> None:
     """Measure test errors at growing training sizes. A rerun resumes from the saved points."""
     names = model or [ModelName.COULOMB, ModelName.MBTR]
@@ -70,7 +73,7 @@ def learning_curve(
     inputs = options.given_paths(file, labels)
     table, plot, search = outputs(output, ["points.csv", "curves.png", "search.png"], inputs)
 
-    from krrjax.cli.inputs import group_labels, read_checked
+    from krrjax.cli.inputs import group_labels, read_checked, with_one_level
     from krrjax.molecules.container import Molecules
     from krrjax.molecules.labels import label_values, property_name
     from krrjax.studies.curve_plots import curve_plot, search_plot
@@ -82,7 +85,8 @@ def learning_curve(
         groups = None if group_by is None else group_labels(molecules, group_by)
         return label_values(molecules, target), groups
 
-    molecules = read_checked(file, labels, unit, charge, columns)
+    reading = options.Reading(labels, unit, charge, smiles_column, name_column)
+    molecules = with_one_level(read_checked(file, reading, columns), mix_levels)
     y, groups = columns(molecules)
     study = Study(molecules, y, test_size=test_size, groups=groups, folder=output / "points")
     unit = molecules.units.get(property_name(molecules, target))

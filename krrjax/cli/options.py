@@ -1,16 +1,20 @@
 """Arguments and options that several commands share.
 
-Pass the reading options on as `read(file, labels=labels, unit=unit, charge=charge)`.
+A command gathers its reading options in a `Reading`, whose fields are the keywords of `read`.
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple, TypeAlias
 
 import typer
 
+from krrjax.support import shell
+
 DataFile = Annotated[
     Path,
-    typer.Argument(metavar="FILE", help="Structures or SMILES: a file, a folder or an archive."),
+    typer.Argument(
+        metavar="FILE", help="Structures, program outputs or SMILES: a file, folder or archive."
+    ),
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `krrjax train`.")]
 Labels = Annotated[
@@ -25,6 +29,11 @@ Charge = Annotated[
     int | None,
     typer.Option(help="The total charge of every molecule."),
 ]
+SmilesColumn: TypeAlias = shell.SmilesColumn
+NameColumn: TypeAlias = shell.NameColumn
+MixLevels = Annotated[
+    bool, typer.Option("--mix-levels", help="Accept outputs of several levels of theory.")
+]
 GroupBy = Annotated[
     str | None,
     typer.Option(
@@ -35,6 +44,14 @@ GroupBy = Annotated[
 Coverage = Annotated[
     float, typer.Option(help="The probability that an interval holds the true value.")
 ]
+
+
+class Reading(NamedTuple):
+    labels: Path | None
+    unit: str | None
+    charge: int | None
+    smiles_column: str | None
+    name_column: str | None
 
 
 def given_paths(*paths: Path | None) -> list[Path]:

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from krrjax.cli.options import Charge, Coverage, DataFile, Labels, ModelPath, given_paths
+from krrjax.cli.options import (
+    Charge,
+    Coverage,
+    DataFile,
+    Labels,
+    ModelPath,
+    NameColumn,
+    Reading,
+    SmilesColumn,
+    given_paths,
+)
 from krrjax.support.shell import check_output
 
 
@@ -18,6 +28,8 @@ def predict(
     coverage: Coverage = 0.9,
     labels: Labels = None,
     charge: Charge = None,
+    smiles_column: SmilesColumn = None,
+    name_column: NameColumn = None,
 ) -> None:
     """Predict with intervals, one CSV row a molecule.
 
@@ -32,8 +44,9 @@ def predict(
     from krrjax.studies.screening import Tally, predict_batch
     from krrjax.support.tables import csv_writer
 
-    bundle, possible = open_model(model, file, coverage)
-    found, tally = batches(file, labels, None, charge), Tally()
+    reading = Reading(labels, None, charge, smiles_column, name_column)
+    bundle, possible = open_model(model, file, reading, coverage)
+    found, tally = batches(file, reading, labelled=False), Tally()
     with csv_writer(output, ["name", *prediction_header(bundle.headings), "status"]) as write:
         for batch, unreadable in found:
             values, low, high, faults = predict_batch(bundle, batch, unreadable, possible)

@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from krrjax.cli.options import Charge, Coverage, DataFile, Labels, ModelPath, Unit, given_paths
+from krrjax.cli.options import (
+    Charge,
+    Coverage,
+    DataFile,
+    Labels,
+    ModelPath,
+    NameColumn,
+    Reading,
+    SmilesColumn,
+    Unit,
+    given_paths,
+)
 from krrjax.support.shell import check_outputs, check_plot_format, note
 
 if TYPE_CHECKING:
@@ -44,6 +55,8 @@ def screen(
     labels: Labels = None,
     unit: Unit = None,
     charge: Charge = None,
+    smiles_column: SmilesColumn = None,
+    name_column: NameColumn = None,
 ) -> None:
     """Draw a histogram of predictions, and shortlist molecules.
 
@@ -64,11 +77,12 @@ def screen(
     from krrjax.studies import screening
     from krrjax.support.figures import save_figure
 
-    bundle, possible = open_model(model, file, coverage)
+    reading = Reading(labels, unit, charge, smiles_column, name_column)
+    bundle, possible = open_model(model, file, reading, coverage)
     bundle.target_index(target)
     result = screening.screen(
         bundle,
-        batches(file, labels, unit, charge),
+        batches(file, reading, labelled=structures is not None),
         target=target,
         window=window,
         lowest=lowest or 0,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from krrjax.cli.inputs import batches
+from krrjax.cli.options import Reading
 from krrjax.cli.results import amount
 from krrjax.models import bundle
 from krrjax.models.domain import describe_state
@@ -107,15 +108,13 @@ class _Label:
         return ("text" if self.texts else span) + (f", {missing:,} missing" if missing else "")
 
 
-def data_summary(
-    file: Path, labels: Path | None, unit: str | None, charge: int | None
-) -> Iterator[Line]:
+def data_summary(file: Path, reading: Reading) -> Iterator[Line]:
     """Reads in batches, so a file of any size will do."""
     tally, columns = Tally(), dict[str, _Label]()
     sizes, elements = set[int](), set[int]()
     states = Counter[tuple[int, ...]]()
     unstated, geometry = 0, ""
-    for batch, faults in batches(file, labels, unit, charge):
+    for batch, faults in batches(file, reading):
         tally.add(batch, faults)
         usable = batch[batch.sizes > 0]
         sizes.update(usable.sizes.tolist())

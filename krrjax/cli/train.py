@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from krrjax.cli.options import Charge, DataFile, GroupBy, Labels, Unit, given_paths
+from krrjax.cli.options import (
+    Charge,
+    DataFile,
+    GroupBy,
+    Labels,
+    MixLevels,
+    NameColumn,
+    Reading,
+    SmilesColumn,
+    Unit,
+    given_paths,
+)
 from krrjax.cli.recipe import KernelName, ModelName, Orbital, Recipe, Solver, number_list
 from krrjax.support.shell import check_output, note
 
@@ -43,6 +54,13 @@ def train(
     labels: Labels = None,
     unit: Unit = None,
     charge: Charge = None,
+    smiles_column: SmilesColumn = None,
+    name_column: NameColumn = None,
+    mix_levels: MixLevels = False,
+    skip_refused: Annotated[
+        bool,
+        typer.Option("--skip-refused", help="Leave out the molecules that cannot be used."),
+    ] = False,
     orbital: Annotated[
         list[Orbital] | None,
         typer.Option(
@@ -81,14 +99,18 @@ def train(
     )
     estimators = recipe.estimators(target, orbital or [])
 
-    from krrjax.cli.inputs import has_intervals, read_checked
+    from krrjax.cli.inputs import has_intervals, read_checked, with_one_level
+    from krrjax.cli.skipping import read_usable
     from krrjax.engine.runtime import describe_device
     from krrjax.models.bundle import ModelBundle
     from krrjax.models.inputs import training_molecules
 
-    molecules = read_checked(
-        file, labels, unit, charge, lambda table: _columns(table, target, group_by, cv)
-    )
+    reading = Reading(labels, unit, charge, smiles_column, name_column)
+    if skip_refused:
+        molecules = read_usable(file, reading, target, group_by, recipe)
+    else:
+        molecules = read_checked(file, reading, lambda table: _columns(table, target, group_by, cv))
+    molecules = with_one_level(molecules, mix_levels)
     columns, groups = _columns(molecules, target, group_by, cv)
     note(f"Training on {len(molecules):,} molecules. Device: {describe_device()}")
     molecules = training_molecules(molecules, embed=embed)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from krrjax.molecules.elements import NUMBERS, SYMBOLS
+from krrjax.molecules.elements import COVALENT_RADII, NUMBERS, SYMBOLS
 
 MAX_PERCEPTION_SECONDS = 10
 
@@ -61,8 +61,8 @@ def perceived_smiles(numbers: np.ndarray, positions: np.ndarray, charge: int) ->
 
     if unknown := sorted(set(numbers.tolist()) - _STATES.keys()):
         raise ValueError(f"bonds to {SYMBOLS[unknown[0]]} cannot be told from a geometry")
-    pairs, stretches = _bonded_pairs(numbers, positions)
-    orders, states = _lewis_structure(numbers, pairs, stretches, charge)
+    pairs, lengths = _bonded_pairs(numbers, positions)
+    orders, states = _lewis_structure(numbers, pairs, lengths, charge)
     mol: Any = Chem.RWMol()
     for number, state in zip(numbers.tolist(), states, strict=True):
         atom = Chem.Atom(number)
@@ -82,13 +82,17 @@ def perceived_smiles(numbers: np.ndarray, positions: np.ndarray, charge: int) ->
     return Chem.MolToSmiles(Chem.RemoveHs(mol))
 
 
-def _bonded_pairs(numbers: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of atoms, shape (bonds, 2), and their lengths over the sum of covalent radii."""
-    from ase.data import covalent_radii
-
-    radii = covalent_radii[numbers]
+def stretches(numbers: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Distances over sums of covalent radii, shape (atoms, atoms), infinite on the diagonal."""
+    radii = COVALENT_RADII[numbers]
     stretch = np.linalg.norm(positions[:, None] - positions, axis=2) / (radii[:, None] + radii)
     np.fill_diagonal(stretch, np.inf)
+    return stretch
+
+
+def _bonded_pairs(numbers: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of atoms, shape (bonds, 2), and their lengths over the sum of covalent radii."""
+    stretch = stretches(numbers, positions)
     certain = stretch < _CERTAIN_BOND
     # A long bond does not count where it would be the diagonal of a four-membered ring.
     diagonal = certain.astype(float) @ certain >= 2
@@ -97,7 +101,7 @@ def _bonded_pairs(numbers: np.ndarray, positions: np.ndarray) -> tuple[np.ndarra
 
 
 def _lewis_structure(
-    numbers: np.ndarray, pairs: np.ndarray, stretches: np.ndarray, charge: int
+    numbers: np.ndarray, pairs: np.ndarray, lengths: np.ndarray, charge: int
 ) -> tuple[list[int], list[_State]]:
     """The order of each bond and the state of each atom."""
     from scipy.optimize import milp
@@ -118,7 +122,7 @@ def _lewis_structure(
         rows[[atom, atoms + atom, -1], column] = -state.valence, 1, state.charge
     totals = np.concatenate([np.zeros(atoms), np.ones(atoms), [charge]])
     # Between equal structures, the shorter bonds get the higher orders.
-    costs = np.concatenate([0.1 * stretches, [state.cost for _, state in choices]])
+    costs = np.concatenate([0.1 * lengths, [state.cost for _, state in choices]])
     result = milp(
         costs,
         constraints=(rows, totals, totals),

@@ -1,41 +1,56 @@
-"""What makes a molecule unusable, found for a whole set at once."""
+"""Whatever users pass for molecules, as a checked `Molecules`."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.elements import SYMBOLS
+from krrjax.molecules.faults import (
+    MAX_ATOMS,
+    Faults,
+    electronic_states,
+    emptied,
+    geometry_faults,
+    raise_first,
+)
+from krrjax.molecules.formats.objects import holds_objects
+from krrjax.molecules.reading import read_each
 
-MAX_ATOMS = 1000
-# Far under the shortest bond there is, 0.74 Å in H2.
-COINCIDENT_ANGSTROM = 0.1
-
-# Why a molecule cannot be used, by its position in the set.
-Faults = dict[int, str]
+__all__ = [
+    "MAX_ATOMS",
+    "Faults",
+    "as_molecules",
+    "electronic_states",
+    "emptied",
+    "geometry_faults",
+    "holds_molecules",
+    "raise_first",
+    "valid_molecules",
+]
 
 
 def holds_molecules(data: Any) -> bool:
-    """Whether `data` is `Molecules`, `ase.Atoms`, or a sequence of either."""
-    if isinstance(data, list | tuple) and data:
-        data = data[0]
-    return isinstance(data, Molecules) or hasattr(data, "get_atomic_numbers")
+    """Whether `data` is meant for `as_molecules`. An array or a DataFrame of numbers is not."""
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    return isinstance(first, Molecules) or _is_ase(first) or holds_objects(data)
 
 
 def as_molecules(data: Any) -> Molecules:
-    """Accept `Molecules`, `ase.Atoms`, or a sequence of either."""
+    """Accept `Molecules`, `ase.Atoms`, SMILES, RDKit molecules, or a DataFrame with SMILES.
+
+    SMILES are embedded. One that fails keeps its place, and `geometry_faults` gives its reason.
+    """
     if isinstance(data, Molecules):
         return data
-    items = [data] if hasattr(data, "get_atomic_numbers") else data
+    items = [data] if _is_ase(data) else data
     if isinstance(items, list | tuple):
         if all(isinstance(item, Molecules) for item in items):
             return Molecules.concatenate(items)
-        if all(hasattr(item, "get_atomic_numbers") for item in items):
+        if all(map(_is_ase, items)):
             return Molecules.from_ase(items)
+    if holds_objects(data):
+        return read_each([data] if isinstance(data, str) else data)[0]
     raise ValueError(
-        f"Expected Molecules or a list of ase.Atoms, not {type(data).__name__}. "
-        "krrjax.read gives Molecules from a file of structures or SMILES."
+        "Expected Molecules, ase.Atoms, SMILES, RDKit molecules or a DataFrame with a column of "
+        f"SMILES, not this {type(data).__name__}. krrjax.read gives Molecules from a file."
     )
 
 
@@ -48,70 +63,5 @@ def valid_molecules(data: Any) -> Molecules:
     return molecules
 
 
-def raise_first(molecules: Molecules, faults: Faults) -> None:
-    """Raise a `ValueError` that names the first faulty molecule, if there is one."""
-    if faults:
-        first = min(faults)
-        others = f" ({len(faults):,} molecules have a fault.)" if len(faults) > 1 else ""
-        raise ValueError(f"{molecules.describe(first)}: {faults[first]}.{others}")
-
-
-def emptied(molecules: Molecules, faults: Faults) -> Molecules:
-    """The same set, in which each faulty molecule keeps its place and has no atoms."""
-    if not faults:
-        return molecules
-    sound = np.ones(len(molecules), bool)
-    sound[list(faults)] = False
-    atoms = np.repeat(sound, molecules.sizes)
-    return replace(
-        molecules,
-        numbers=molecules.numbers[atoms],
-        positions=molecules.positions[atoms],
-        sizes=molecules.sizes * sound,
-    )
-
-
-def geometry_faults(molecules: Molecules) -> Faults:
-    """Empty or oversized molecules, unknown elements, non-finite or coincident atoms."""
-    faults: Faults = {}
-    for rows, atoms in molecules.by_size(2**16):
-        size = atoms.shape[1]
-        if not 0 < size <= MAX_ATOMS:
-            reason = f"it has {size:,} atoms, and a molecule may have 1 to {MAX_ATOMS:,}"
-            faults.update(dict.fromkeys(rows.tolist(), reason))
-            continue
-        first, second = np.triu_indices(size, 1)
-        x, y, z = molecules.positions[atoms].T
-        with np.errstate(invalid="ignore", over="ignore"):
-            squared = sum((axis[first] - axis[second]) ** 2 for axis in (x, y, z))
-        for pair, member in zip(
-            *np.nonzero(np.asarray(squared) < COINCIDENT_ANGSTROM**2), strict=True
-        ):
-            faults.setdefault(
-                int(rows[member]),
-                f"atoms {first[pair] + 1} and {second[pair] + 1} coincide (under "
-                f"{COINCIDENT_ANGSTROM} Å apart); remove one or correct its coordinates",
-            )
-    owners = molecules.owners()
-    unknown = (molecules.numbers < 1) | (molecules.numbers >= len(SYMBOLS))
-    for wrong, reason in [
-        (unknown, "is no chemical element; remove dummy atoms"),
-        (~np.isfinite(molecules.positions).all(axis=1), "has a NaN or infinite coordinate"),
-    ]:
-        for atom in np.flatnonzero(wrong)[::-1]:
-            owner = int(owners[atom])
-            faults[owner] = f"atom {atom - molecules.offsets[owner] + 1} {reason}"
-    return faults
-
-
-def electronic_states(molecules: Molecules) -> np.ndarray:
-    """Charge and spin multiplicity, shape (n, 2).
-
-    Where they are not stated, a molecule is neutral and in the lowest spin state that its
-    electron count allows, so an odd count is a radical.
-    """
-    charges = np.nan_to_num(molecules.charges)
-    protons = np.bincount(molecules.owners(), molecules.numbers, len(molecules))
-    lowest = (protons - charges) % 2 + 1
-    spins = np.where(np.isnan(molecules.multiplicities), lowest, molecules.multiplicities)
-    return np.stack([charges, spins], axis=1).round().astype(int)
+def _is_ase(item: Any) -> bool:
+    return hasattr(item, "get_atomic_numbers")

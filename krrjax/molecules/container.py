@@ -1,6 +1,6 @@
 """`Molecules`: many molecules in flat arrays, with their labels."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from ase import Atoms
 
 Geometry = Literal["supplied", "embedded"]
+# Where a file or an `ase.Atoms` keeps `Molecules.recipe`.
+RECIPE_KEY = "embedding_recipe"
+
+_ARRAYS = (
+    *("numbers", "positions", "sizes", "names", "charges", "multiplicities", "smiles", "remarks"),
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +37,8 @@ class Molecules:
         multiplicities: Spin multiplicities 2S + 1, NaN where none was stated.
         smiles: SMILES, "" where unknown.
         geometry: "embedded" if krrjax made the coordinates with a force field.
+        recipe: The version of the embedding that made them; 0 for a mixture of versions.
+        remarks: Why a molecule has no atoms, or no labels; "" for most.
     """
 
     numbers: np.ndarray
@@ -43,6 +51,8 @@ class Molecules:
     multiplicities: np.ndarray = field(default_factory=lambda: np.empty(0))
     smiles: np.ndarray = field(default_factory=lambda: np.empty(0))
     geometry: Geometry = "supplied"
+    recipe: int = 1
+    remarks: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def __post_init__(self) -> None:
         self.numbers = np.asarray(self.numbers, dtype=np.int32)
@@ -57,6 +67,7 @@ class Molecules:
         self.offsets = np.concatenate([[0], np.cumsum(self.sizes)])
         self.names = self._column("names", self.names, "", object)
         self.smiles = self._column("smiles", self.smiles, "", object)
+        self.remarks = self._column("remarks", self.remarks, "", object)
         self.charges = self._column("charges", self.charges, np.nan, float)
         self.multiplicities = self._column("multiplicities", self.multiplicities, np.nan, float)
         self.properties = {
@@ -103,6 +114,7 @@ class Molecules:
             charges=self.charges[rows],
             multiplicities=self.multiplicities[rows],
             smiles=self.smiles[rows],
+            remarks=self.remarks[rows],
         )
 
     def __iter__(self) -> Iterator[Self]:
@@ -148,12 +160,12 @@ class Molecules:
                 raise ValueError(f"Property {name!r} comes in {found}. Convert it to one unit.")
             if unit := seen.pop():
                 units[name] = unit
-        flat = ("numbers", "positions", "sizes", "names", "charges", "multiplicities", "smiles")
         return cls(
-            **{key: np.concatenate([getattr(part, key) for part in parts]) for key in flat},
+            **{key: np.concatenate([getattr(part, key) for part in parts]) for key in _ARRAYS},
             properties={name: _joined_property(name, parts) for name in names},
             units=units,
             geometry=parts[0].geometry,
+            recipe=common_recipe(part.recipe for part in parts),
         )
 
     @classmethod
@@ -163,6 +175,7 @@ class Molecules:
         names = [str(info.pop("name", "")) for info in infos]
         stated = [take_roles(info) for info in infos]
         embedded = [info.pop("geometry", None) == "embedded" for info in infos]
+        recipe = common_recipe(info.pop(RECIPE_KEY, 1) for info in infos)
         molecules = cls(
             numbers=np.concatenate([np.empty(0), *(atoms.numbers for atoms in frames)]),
             positions=np.concatenate([np.empty((0, 3)), *(atoms.positions for atoms in frames)]),
@@ -171,6 +184,7 @@ class Molecules:
             properties=_scalar_columns(infos),
             smiles=np.array([roles.get("smiles", "") for roles in stated], dtype=object),
             geometry="embedded" if embedded and all(embedded) else "supplied",
+            recipe=recipe,
         )
         for index, (atoms, roles) in enumerate(zip(frames, stated, strict=True)):
             try:
@@ -204,9 +218,15 @@ class Molecules:
             values = ((key, column[index]) for key, column in lists.items())
             info = {key: value for key, value in values if value == value and value != ""}
             if self.geometry == "embedded":
-                info["geometry"] = "embedded"
+                info |= {"geometry": "embedded", RECIPE_KEY: self.recipe}
             frames.append(Atoms(self.numbers[atoms], self.positions[atoms], info=info))
         return frames
+
+
+def common_recipe(recipes: Iterable[int | str]) -> int:
+    """The one version of the embedding that all share, or 0."""
+    first, *others = set(map(str, recipes)) or {"1"}
+    return int(first) if first.isdecimal() and not others else 0
 
 
 def _stated_info(atoms: "Atoms") -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.elements import NUMBERS
+from krrjax.molecules.elements import EV_PER_HARTREE, NUMBERS
 from krrjax.support.files import PathLike, cache_folder, replacing
 from krrjax.support.progress import progress
 
@@ -17,7 +17,6 @@ SAMPLE_SIZE = 6000
 SAMPLE_TEST = 1000
 SAMPLE_SEED = 0
 
-_EV_PER_HARTREE = 27.211386245988
 _LABELS = {"homo": "HOMO_au", "lumo": "LUMO_au", "gap": "HOMO_LUMO_gap_au"}
 # Whole multiples of 1e-7 Å fit in 32 bits, and lose far less than DFT converges to.
 _STEPS_PER_ANGSTROM = 1e7
@@ -110,7 +109,7 @@ def _parse_qm9pack() -> dict[str, np.ndarray]:
     brackets = str.maketrans("", "", "[]' ")
     symbols = ",".join(table["Elements"]).translate(brackets).split(",")
     coordinates = ",".join(table["XYZ_Ang"]).translate(brackets)
-    labels = {name: table[key].to_numpy() * _EV_PER_HARTREE for name, key in _LABELS.items()}
+    labels = {name: table[key].to_numpy() * EV_PER_HARTREE for name, key in _LABELS.items()}
     return _pack(
         Molecules(
             numbers=np.array([NUMBERS[symbol] for symbol in symbols]),

@@ -1,11 +1,14 @@
 """One canonical RDKit molecule, with hydrogens, from a SMILES or from coordinates."""
 
 import contextlib
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from krrjax.molecules.bonds import perceived_smiles
+from krrjax.support.values import plain_smiles
 
 MAX_EMBEDDED_ATOMS = 300
 
@@ -16,7 +19,7 @@ def graph_of_smiles(smiles: str) -> Any:
     """The molecule of a SMILES, or a `ValueError` that says why it is not one molecule."""
     from rdkit import Chem
 
-    text = smiles.strip()
+    text = plain_smiles(smiles.strip())
     shown = f"the SMILES {text[:60]!r}"
     if not text:
         raise ValueError("it has no SMILES")
@@ -43,15 +46,75 @@ def graph_of_geometry(
 ) -> Any:
     """The molecule of `smiles` if it has these atoms and this charge (NaN for any), else the one
     whose bonds the positions (Å) show."""
+    _check_size(len(numbers))
+    stated = charge_of_smiles(smiles, numbers)
+    if stated is not None and (np.isnan(charge) or charge == stated):
+        return graph_of_smiles(smiles)
+    return graph_of_smiles(perceived_smiles(numbers, positions, int(np.nan_to_num(charge))))
+
+
+def charge_of_smiles(smiles: str, numbers: Iterable[int]) -> int | None:
+    """The charge of a SMILES, or None unless it is one molecule with just these atoms."""
+    from rdkit import Chem, rdBase
+
+    with contextlib.suppress(ValueError), rdBase.BlockLogs():
+        mol = graph_of_smiles(smiles)
+        if sorted(atom.GetAtomicNum() for atom in mol.GetAtoms()) == sorted(numbers):
+            return Chem.GetFormalCharge(mol)
+    return None
+
+
+def canonical_smiles(smiles: str) -> str:
+    """One spelling for all those of a molecule. Text that is no SMILES stays as it is."""
+    from rdkit import Chem, rdBase
+
+    if len(smiles) > _MAX_SMILES_LENGTH or not re.fullmatch("[!-~]+", smiles):
+        return smiles
+    with rdBase.BlockLogs():
+        mol = Chem.MolFromSmiles(smiles)
+    return smiles if mol is None else Chem.MolToSmiles(mol)
+
+
+def with_open_choices_made(mol: Any) -> Any:
+    """The molecule with its usual shape wherever the SMILES leaves one open.
+
+    RDKit would draw cis or trans by chance, and has no shape for an unmarked atom with five or
+    six neighbours.
+    """
     from rdkit import Chem
 
-    _check_size(len(numbers))
-    with contextlib.suppress(ValueError):
-        mol = graph_of_smiles(smiles)
-        same_atoms = sorted(atom.GetAtomicNum() for atom in mol.GetAtoms()) == sorted(numbers)
-        if same_atoms and (np.isnan(charge) or charge == Chem.GetFormalCharge(mol)):
-            return mol
-    return graph_of_smiles(perceived_smiles(numbers, positions, int(np.nan_to_num(charge))))
+    mol = Chem.RemoveHs(mol)
+    ranks = list(Chem.CanonicalRankAtoms(mol, breakTies=False))
+    changed = False
+    for found in Chem.FindPotentialStereo(Chem.Mol(mol)):
+        is_open = found.specified != Chem.StereoSpecified.Specified
+        if is_open and found.type == Chem.StereoType.Bond_Double:
+            bond = mol.GetBondWithIdx(found.centeredOn)
+            ends = bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()
+            largest = [_largest_branch(mol, *pair, ranks) for pair in (ends, ends[::-1])]
+            if not bond.IsInRing() and None not in largest:
+                bond.SetStereoAtoms(*largest)
+                bond.SetStereo(Chem.BondStereo.STEREOTRANS)
+                changed = True
+    if changed:
+        Chem.SetDoubleBondNeighborDirections(mol)
+    mol = _canonical(mol)
+    shapes = {5: Chem.ChiralType.CHI_TRIGONALBIPYRAMIDAL, 6: Chem.ChiralType.CHI_OCTAHEDRAL}
+    for atom in mol.GetAtoms():
+        if atom.GetDegree() in shapes and atom.GetChiralTag() == Chem.ChiralType.CHI_UNSPECIFIED:
+            atom.SetChiralTag(shapes[atom.GetDegree()])
+            atom.SetUnsignedProp("_chiralPermutation", 1)
+    return mol
+
+
+def _largest_branch(mol: Any, end: int, other_end: int, ranks: list[int]) -> int | None:
+    """The neighbour of one end of a double bond that leads to the most atoms."""
+    from rdkit import Chem
+
+    distances = Chem.GetDistanceMatrix(mol)
+    neighbours = {atom.GetIdx() for atom in mol.GetAtomWithIdx(end).GetNeighbors()} - {other_end}
+    sizes = {at: (distances[at] < distances[end]).sum() for at in neighbours}
+    return max(neighbours, key=lambda at: (sizes[at], ranks[at]), default=None)
 
 
 def _check_size(atoms: int) -> None:

@@ -10,8 +10,10 @@ from krrjax.support.values import SMILES_KEYS, first_key, parse_float
 _ROLES = {
     "smiles": SMILES_KEYS,
     "charge": ("charge", "total_charge", "net_charge", "formal_charge", "chrg"),
+    "charge_beside": ("charge_beside",),
     "multiplicity": ("multiplicity", "spin_multiplicity", "mult"),
     "spin": ("spin",),
+    "unpaired": ("unpaired", "uhf"),
     "initial_charges": ("initial_charges",),
     "initial_magmoms": ("initial_magmoms",),
 }
@@ -50,6 +52,7 @@ def stated_charge(
     claims = {
         "its SMILES has charge": of_smiles if of_smiles == of_smiles else None,
         "the file states charge": _whole(roles, "initial_charges") if stated is None else stated,
+        "the file beside it states": _whole(roles, "charge_beside"),
         "the charge given for the whole set is": given,
     }
     made = {claim: value for claim, value in claims.items() if value is not None}
@@ -65,7 +68,10 @@ def stated_multiplicity(roles: dict[str, str], electrons: float) -> float | None
     if multiplicity is None and (spin := _whole(roles, "spin", 0.5)) is not None:
         # "spin" is 2S + 1 in some programs, and 2S or S in others. Parity tells which.
         multiplicity = 2 * spin + 1 if spin % 1 else spin + (spin + electrons + 1) % 2
-    if multiplicity is None and (unpaired := _whole(roles, "initial_magmoms")):
+    # No unpaired electrons is what programs write by default, so it states nothing.
+    if multiplicity is None and (
+        unpaired := _whole(roles, "unpaired") or _whole(roles, "initial_magmoms")
+    ):
         multiplicity = abs(unpaired) + 1
     if multiplicity is not None and (multiplicity < 1 or (multiplicity + electrons) % 2 == 0):
         raise ValueError(

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from krrjax.molecules.checks import geometry_faults, raise_first
-from krrjax.molecules.container import Molecules
+from krrjax.molecules.container import RECIPE_KEY, Molecules
 from krrjax.molecules.elements import SYMBOLS
+from krrjax.molecules.faults import geometry_faults, raise_first
 from krrjax.molecules.formats.xyz import JSON_MARK
 from krrjax.support.files import PathLike, replacing
 
-_OWN_KEYS = ("name", "smiles", "charge", "multiplicity", "geometry", "units")
+_OWN_KEYS = ("name", "smiles", "charge", "multiplicity", "geometry", RECIPE_KEY, "units")
 _RESERVED = (*_OWN_KEYS, "properties", "lattice", "pbc", "stress", "virial")
 # ASE would make numbers or booleans of such text, and a line break would end the comment.
 _MISREAD = re.compile(
@@ -51,7 +51,7 @@ def _frames(molecules: Molecules) -> Iterator[str]:
     }
     common = ['pbc="F F F"']
     if molecules.geometry == "embedded":
-        common.append("geometry=embedded")
+        common.append(f"geometry=embedded {RECIPE_KEY}={molecules.recipe}")
     if units := {keys[name]: unit for name, unit in molecules.units.items() if name in keys}:
         common.append(f"units={_quoted(JSON_MARK + json.dumps(units))}")
     for index, size in enumerate(molecules.sizes.tolist()):

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from krrjax.molecules.elements import ANGSTROM_PER_BOHR, EV_PER_HARTREE
+
 # Part of every cache key and model file: change it whenever the numbers below change meaning.
 METHOD = "GFN2-xTB/1"
 SIDES = ("homo", "lumo")
@@ -17,8 +19,6 @@ TRAITS = (
     *("charge", "potential", "bond orders", "hydrogens", "neighbours"),
 )
 
-_EV_PER_HARTREE = 27.211386245988
-_ANGSTROM_PER_BOHR = 0.529177210903
 # Gentler mixing and other starting charges seek the same state; a hotter filling would change it.
 _ATTEMPTS: tuple[dict[str, float], ...] = (
     {},
@@ -56,7 +56,7 @@ def single_point(numbers: np.ndarray, positions: np.ndarray, charge: int) -> lis
     for settings in _ATTEMPTS:
         try:
             calculator = Calculator(
-                "GFN2-xTB", numbers, positions / _ANGSTROM_PER_BOHR, charge, logger=lambda _: None
+                "GFN2-xTB", numbers, positions / ANGSTROM_PER_BOHR, charge, logger=lambda _: None
             )
             for name, value in {"verbosity": 0, "save-integrals": 1, **settings}.items():
                 calculator.set(name, value)
@@ -71,7 +71,7 @@ def single_point(numbers: np.ndarray, positions: np.ndarray, charge: int) -> lis
 def _frontier(
     numbers: np.ndarray, positions: np.ndarray, calculator: Any, result: Any
 ) -> list[Levels] | str:
-    energies = result.get("orbital-energies") * _EV_PER_HARTREE
+    energies = result.get("orbital-energies") * EV_PER_HARTREE
     occupations = result.get("orbital-occupations")
     filled = round(occupations.sum() / 2)
     if not 0 < filled < len(energies):
@@ -84,7 +84,7 @@ def _frontier(
     shells = calculator.get("orbital-map")
     atoms, momenta = (calculator.get(name)[shells] for name in ("shell-map", "angular-momenta"))
     overlap, coefficients = result.get("overlap-matrix"), result.get("orbital-coefficients")
-    core = result.get("hamiltonian-matrix") * _EV_PER_HARTREE
+    core = result.get("hamiltonian-matrix") * EV_PER_HARTREE
     values, vectors = np.linalg.eigh(overlap)
     orthogonal = (vectors * np.sqrt(values)) @ (vectors.T @ coefficients)
 

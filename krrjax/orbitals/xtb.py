@@ -6,25 +6,26 @@ import sqlite3
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import numpy as np
-from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
 from krrjax.molecules.checks import Faults, electronic_states
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.elements import NUMBERS, symbol_list
+from krrjax.molecules.elements import IS_METAL, NUMBERS, symbol_list
 from krrjax.orbitals.single_point import METHOD, SIDES, Levels, single_point
 from krrjax.support.files import cache_folder
 from krrjax.support.progress import progress
+from krrjax.support.workers import in_parallel
 
 HOW_TO_INSTALL = 'The orbital model needs the extra xtb: pip install ".[xtb]"'
 
 _HEAVIEST = NUMBERS["Rn"]
-_NON_METALS = "H He B C N O F Ne Si P S Cl Ar Ge As Se Br Kr Sb Te I Xe At Rn"
 # In atoms squared: about a second of xTB, which is also what starting the workers takes.
 _WORK_A_JOB = 30_000
+_CHECKSUM_BYTES = 16
 
 Task = tuple[np.ndarray, np.ndarray, int]
 
@@ -46,7 +47,7 @@ def xtb_faults(molecules: Molecules) -> Faults:
     for index in np.flatnonzero(electrons % 2).tolist():
         reason = f"its charge leaves {electrons[index]:g} electrons, which fill no closed shell"
         faults.setdefault(index, reason)
-    is_metal = ~np.isin(numbers, [NUMBERS[symbol] for symbol in _NON_METALS.split()])
+    is_metal = IS_METAL.take(numbers, mode="clip")
     for atom in np.flatnonzero(is_metal & np.isnan(molecules.charges)[owners]):
         faults[int(owners[atom])] = (
             f"it has the metal {symbol_list([numbers[atom]])} and no stated charge, on which its "
@@ -70,10 +71,11 @@ def frontier_levels(
     charges = electronic_states(molecules)[:, 0].tolist()
     tasks: dict[bytes, Task] = {}
     keys = {}
+    program = version("tblite") if xtb_installed() else ""
     for index in sorted(set(range(len(molecules))) - faults.keys()):
         atoms = slice(*molecules.offsets[index : index + 2])
         task = (molecules.numbers[atoms], molecules.positions[atoms], charges[index])
-        keys[index] = _key(*task)
+        keys[index] = _key(program, *task)
         tasks[keys[index]] = task
 
     outcomes: dict[bytes, list[Levels] | str] = {}
@@ -83,12 +85,13 @@ def frontier_levels(
 
     with closing(_Cache()) as cache:
         for key in tasks:
-            if (record := cache.get(key)) is not None:
-                keep(key, record)
+            if (cached := cache.get(key)) is not None:
+                keep(key, cached)
         missing = {key: task for key, task in tasks.items() if key not in outcomes}
         with progress("xTB", len(missing)) as advance:
             for records in _calculate(missing):
-                cache.put(records)
+                # A failure may pass, so it is not kept.
+                cache.put({key: it for key, it in records.items() if isinstance(it, bytes)})
                 for key, record in records.items():
                     keep(key, record)
                 advance(len(records))
@@ -101,8 +104,8 @@ def frontier_levels(
     return found, faults
 
 
-def _key(numbers: np.ndarray, positions: np.ndarray, charge: int) -> bytes:
-    label = f"{METHOD} {charge} ".encode()
+def _key(program: str, numbers: np.ndarray, positions: np.ndarray, charge: int) -> bytes:
+    label = f"{METHOD} {program} {charge} ".encode()
     return hashlib.sha256(label + numbers.tobytes() + positions.tobytes()).digest()
 
 
@@ -119,10 +122,7 @@ def _calculate(tasks: dict[bytes, Task]) -> Iterator[dict[bytes, bytes | str]]:
     if len(jobs) <= 2:
         yield from map(_run_job, jobs.values())
         return
-    # loky starts fresh processes, which neither inherit JAX's threads nor run the user's script.
-    with parallel_config("loky", inner_max_num_threads=1):
-        pool = Parallel(-1, return_as="generator_unordered", batch_size=1)
-    yield from pool(delayed(_run_job)(job) for job in jobs.values())
+    yield from in_parallel(_run_job, jobs.values(), ordered=False)
 
 
 def _run_job(tasks: dict[bytes, Task]) -> dict[bytes, bytes | str]:
@@ -149,8 +149,15 @@ def _unpack(record: bytes, sides: Sequence[str]) -> list[Levels]:
     return [both[side] for side in sides]
 
 
+def _sealed(key: bytes, record: bytes) -> bytes:
+    return hashlib.sha256(key + record).digest()[:_CHECKSUM_BYTES] + record
+
+
 class _Cache:
-    """Records by key, in one SQLite file. A cache that fails costs time, and nothing else."""
+    """Records by key, in one SQLite file. A cache that fails costs time, and nothing else.
+
+    SQLite does not notice damage inside a record, so each starts with a checksum.
+    """
 
     def __init__(self) -> None:
         self._path = cache_folder() / "xtb.sqlite"
@@ -162,24 +169,27 @@ class _Cache:
         except (OSError, sqlite3.Error) as error:
             self._give_up(error)
 
-    def get(self, key: bytes) -> bytes | str | None:
+    def get(self, key: bytes) -> bytes | None:
         if self._database is None:
             return None
         try:
             row = self._database.execute(
                 "SELECT record FROM levels WHERE key = ?", [key]
             ).fetchone()
-        except sqlite3.Error as error:
-            self._give_up(error)
+        except sqlite3.Error:
             return None
-        return row[0] if row else None
+        if row is None or not isinstance(row[0], bytes):
+            return None
+        record = row[0][_CHECKSUM_BYTES:]
+        return record if row[0] == _sealed(key, record) else None
 
-    def put(self, records: dict[bytes, bytes | str]) -> None:
+    def put(self, records: dict[bytes, bytes]) -> None:
         if self._database is None:
             return
         try:
             with self._database as transaction:
-                transaction.executemany("REPLACE INTO levels VALUES (?, ?)", records.items())
+                rows = ((key, _sealed(key, record)) for key, record in records.items())
+                transaction.executemany("REPLACE INTO levels VALUES (?, ?)", rows)
         except sqlite3.Error as error:
             self._give_up(error)
 

@@ -26,6 +26,8 @@ MAX_LINE_BYTES = 10**7
 
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TAR_ENDINGS = (".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
+# xtb keeps the charge and the spin in the last two.
+_NOT_HIDDEN = ("..", ".CHRG", ".UHF")
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
 
@@ -170,7 +172,8 @@ def _tar_members(path: Path, allowance: _Allowance) -> Iterator[tuple[str, Calla
 
 
 def _visible(path: PurePath) -> bool:
-    return not any(part.startswith((".", "__MACOSX")) and part != ".." for part in path.parts)
+    parts = (part for part in path.parts if part not in _NOT_HIDDEN)
+    return not any(part.startswith((".", "__MACOSX")) for part in parts)
 
 
 def _natural(name: str) -> list[Any]:

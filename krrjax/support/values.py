@@ -11,16 +11,27 @@ from functools import lru_cache
 NAME_KEYS = (
     *("name", "mol_id", "molecule", "molecule_name", "mol_name", "compound", "refcode_csd"),
     *("refcode", "molecule_id", "compound_id", "id", "identifier", "file", "filename"),
+    *("cmpdname", "compound_name", "csd_code", "file_name"),
 )
 SMILES_KEYS = (
     *("smiles", "isomeric_smiles", "isomericsmiles", "canonical_smiles", "canonicalsmiles"),
-    *("smile", "smi"),
+    *("smile", "smi", "isosmiles", "connectivitysmiles"),
 )
 
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "none", "null", "-"})
 _SPELLINGS = str.maketrans({"−": "-", "–": "-", "d": "e", "D": "e", "_": "?"})
 _DECIMAL_COMMA = re.compile(r"[-+−–]?\d*,\d+([eE][-+]?\d+)?")
+# Polymers, variable attachments and repeats are not among them: they change the molecule.
+_REMARKS = re.compile(
+    r" \|(?![^|]*\b(?:Sg|m|LN|RG):)(?=[($]|r[|,]|(?:[&o^]\d+|[acfrtCH]|ctu|w[UD]?|lp|atomProp):)"
+    r"[^|\s]*\|"
+)
 _THOUSANDS = re.compile(r"[-+−–]?[1-9]\d{0,2},\d{3}")
+
+
+def plain_smiles(text: str) -> str:
+    """Text without the CXSMILES remarks, as in "CC(O)CN |&1:1|", that leave a molecule as it is."""
+    return _REMARKS.sub("", text) if "|" in text else text
 
 
 @lru_cache(maxsize=4096)

@@ -134,3 +134,21 @@ def test_heavy_imports_are_spared(arguments, spared):
     modules = set(done.stdout.splitlines()[-1].split())
     assert "typer" in modules
     assert not spared & modules
+
+
+def test_the_meaning_of_ip_and_ea_is_given(command):
+    for arguments in (["--help"], ["predict", "--help"], ["predict", PENTACENE]):
+        _, out, err = command(*arguments)
+        assert "-HOMO and -LUMO at B3LYP/6-31+G(d)" in " ".join((out + err).split())
+
+
+def test_cxsmiles_and_chosen_columns(command):
+    Path("a.csv").write_text(f'code,solvent_smiles,solute_smiles\nx,O,"{PENTACENE} |c:0,2|"\n')
+    assert "--smiles-column" in command("predict", "a.csv")[0]
+    out = command("predict", "a.csv", "--smiles-column", "solute_smiles", "--name-column", "code")[
+        1
+    ]
+    assert [(row["name"], row["status"]) for row in rows_of(out)] == [("x", "ok")]
+    assert command("predict", f"{PENTACENE} |c:0,2|")[0] == 0
+    rows = rows_of(command("predict", DOMAIN.parents[2] / "reading/data/cxsmiles.csv")[1])
+    assert [row["smiles"] for row in rows] == ["C[C@H](O)[C@H](C)N", "CCO"]

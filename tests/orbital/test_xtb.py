@@ -151,3 +151,29 @@ def test_workers_serve_a_script_with_no_main_guard(sample, tmp_path, calculation
     for row in range(8):
         here = single_point.single_point(sample[row].numbers, sample[row].positions, 0)[0]
         np.testing.assert_allclose(cached[row][0].energies, here.energies, atol=1e-5)
+
+
+def test_a_damaged_record_is_calculated_again(built, calculations, tmp_path):
+    frames = [built("C6H6"), built("H2O")]
+    expected = levels_of(*frames)[0][0][0]
+    path = tmp_path / "xtb.sqlite"
+    content = path.read_bytes()
+    start = content.index(expected.energies.tobytes())
+    path.write_bytes(content[:start] + bytes(8) + content[start + 8 :])
+    for _ in range(2):
+        np.testing.assert_allclose(levels_of(*frames)[0][0][0].energies, expected.energies)
+    assert len(calculations) == 3
+
+
+def test_a_failure_is_tried_again(built, calculations, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(single_point, "_ATTEMPTS", ({"max-iter": 2},))
+        assert list(levels_of(built("H2O"))[1]) == [0]
+    assert list(levels_of(built("H2O"))[0]) == [0] and len(calculations) == 2
+
+
+def test_another_tblite_calculates_afresh(built, calculations, monkeypatch):
+    levels_of(built("H2O"))
+    monkeypatch.setattr(xtb, "version", lambda package: "99.0")
+    levels_of(built("H2O"))
+    assert len(calculations) == 2

@@ -28,3 +28,9 @@ def resaved(request, saved):
         request.param
     ]
     return lambda name, text: saved(name, mark + text.replace("\n", end))
+
+
+@pytest.fixture
+def data():
+    """Inputs that are easy to misread, each standing for a kind."""
+    return Path(__file__).parent / "data"

@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rdkit import Chem
+from scipy.spatial.distance import pdist
 
 from krrjax import Molecules, read
 from krrjax.molecules.checks import electronic_states
 from krrjax.molecules.embedding import embed_smiles, reembed
 from krrjax.molecules.graphs import graph_of_geometry
 from krrjax.molecules.reading import holds_smiles, read_batches
+from krrjax.molecules.writing import write_xyz
 
 VARIED = [
     "CCO",
@@ -153,3 +155,55 @@ print(len(many), len(faults), "jax" in sys.modules)
 """
     done = subprocess.run([sys.executable, saved("a.py", script)], capture_output=True, text=True)
     assert done.stdout == "120 40 False\n", done.stderr
+
+
+def test_an_open_double_bond_is_trans(data):
+    for one in read(data / "unmarked-double-bond.smi"):
+        mol = graph_of_geometry(one.numbers, one.positions, 0, "")
+        marks = [bond.GetStereo() for bond in mol.GetBonds() if bond.GetStereo()]
+        assert marks in ([Chem.BondStereo.STEREOE], [Chem.BondStereo.STEREOTRANS])
+
+
+@pytest.mark.parametrize(
+    ("unmarked", "marked"),
+    [
+        ("c1ccccc1N=Nc1ccccc1", "c1ccccc1/N=N/c1ccccc1"),
+        ("C/C=C\\C=CC", "C/C=C\\C=C\\C"),
+        ("CC=C(C)CC", "C/C=C(\\C)CC"),
+        ("C/C=C(/C)C=CC(/C)=C/F", "C/C=C(/C)\\C=C\\C(\\C)=C\\F"),
+    ],
+)
+def test_only_open_double_bonds_are_chosen(unmarked, marked):
+    molecules, _ = embed_smiles([unmarked, marked])
+    np.testing.assert_array_equal(molecules[0].positions, molecules[1].positions)
+
+
+def test_five_and_six_neighbours_keep_apart(data):
+    for one in read(data / "hypervalent.smi"):
+        assert pdist(one.positions[one.numbers == 9]).min() > 2.1
+
+
+def test_an_impossible_embedding_is_refused(monkeypatch):
+    monkeypatch.setattr("krrjax.molecules.embedding.with_open_choices_made", lambda mol: mol)
+    assert "impossible geometry" in embed_smiles(["F[P-](F)(F)(F)(F)F"])[1][0]
+
+
+def test_selenium(data):
+    molecules = read(data / "selenium.smi")
+    assert molecules.sizes.tolist() == [9, 13]
+    for one in molecules:
+        distances = np.linalg.norm(one.positions - one.positions[one.numbers == 34], axis=1)
+        assert np.sort(distances)[1:3] == pytest.approx(1.83, abs=0.06)
+
+
+def test_the_first_recipe_can_be_had_from_any_other(tmp_path):
+    smiles = ["c1ccccc1N=Nc1ccccc1"]
+    first, newest = embed_smiles(smiles, recipe=1)[0], embed_smiles(smiles)[0]
+    # The cis form that 0.2.0 gave, which its saved models expect.
+    assert pdist(first.positions).max() < 9.5 < pdist(newest.positions).max()
+    write_xyz(tmp_path / "a.xyz", newest)
+    for same in (newest, read(tmp_path / "a.xyz"), Molecules.from_ase(newest.to_ase())):
+        assert same.recipe == 2 and not same.properties
+        np.testing.assert_array_equal(reembed(same, recipe=1)[0].positions, first.positions)
+    assert reembed(newest)[0] is newest
+    assert Molecules.concatenate([first, newest]).recipe == 0

@@ -198,7 +198,8 @@ def folder(saved):
 def test_folders_and_archives_with_labels(folder, resaved, packing):
     labels = resaved("labels.csv", "File;HOMO;charge\nm1;-1,5;1\nother;0;0\nM2.xyz;-2,5;\n")
     path = shutil.make_archive(folder, packing, folder.parent, "set") if packing else folder
-    molecules = read(path, labels=labels, unit="eV")
+    with pytest.warns(UserWarning, match="No molecule matches 'other'"):
+        molecules = read(path, labels=labels, unit="eV")
     order = np.argsort(molecules.names)
     assert molecules.names[order].tolist() == ["m10", "m2", "sub/m1"]
     np.testing.assert_array_equal(molecules.properties["HOMO"][order], [np.nan, -2.5, -1.5])

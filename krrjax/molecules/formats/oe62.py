@@ -12,6 +12,7 @@ from krrjax.support.sources import Source
 _GEOMETRY = "xyz_pbe_relaxed"
 # The prefix of a column of orbital energies, and where the frontier orbital is in its lists.
 _FRONTIER = {"homo": ("energies_occ_", -1), "lumo": ("energies_unocc_", 0)}
+_BASIS_SET_LIMIT = {"cbs_occ_gw": "energies_occ_gw_cbs", "cbs_unocc_gw": "energies_unocc_gw_cbs"}
 
 
 def read_json(source: Source) -> Iterator[Record]:
@@ -44,6 +45,8 @@ def _record(row: dict[str, Any], where: str) -> Record:
         record = Record(where, fault=f"{_GEOMETRY} is not the XYZ text of one molecule")
     fields, units = {}, {}
     for key, value in row.items():
+        key = _BASIS_SET_LIMIT.get(key, key)
+        value = [value] if key in _BASIS_SET_LIMIT.values() and isinstance(value, float) else value
         for orbital, (prefix, position) in _FRONTIER.items():
             if key.startswith(prefix):
                 label = f"{orbital}_{key.removeprefix(prefix)}"

@@ -2,14 +2,15 @@
 
 from statistics import median
 
+from krrjax.molecules.elements import EV_PER_HARTREE
 from krrjax.molecules.formats.records import Record
 from krrjax.support.tables import Table
 from krrjax.support.values import folded, parse_numbers
 
 # Spelled apart from any unit that a user gives, because only known layouts are converted.
-HARTREE = "QM9's Hartree"
+HARTREE = "Hartree (a known layout)"
 KCAL_PER_MOL = "QM9's kcal/mol"
-TO_EV = {HARTREE: 27.211386245988, KCAL_PER_MOL: 4184 / 96485.33212331}
+TO_EV = {HARTREE: EV_PER_HARTREE, KCAL_PER_MOL: 4184 / 96485.33212331}
 
 # In the order of the second line of a published file.
 _UNITS = {

@@ -1,11 +1,16 @@
 """`Record`: one molecule as a file states it, before its text is interpreted."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
-from krrjax.molecules.checks import MAX_ATOMS
+import numpy as np
 
+from krrjax.molecules.container import Molecules
+from krrjax.molecules.elements import NUMBERS
+
+ELEMENTS = NUMBERS | {str(number): number for number in NUMBERS.values()} | {"D": 1, "T": 1}
 PERIODIC = (
     "it has a periodic cell, and krrjax models isolated molecules; if it is one whole molecule "
     'in a box, remove the cell (or write pbc="F F F" in extended XYZ)'
@@ -29,6 +34,8 @@ class Record:
         as_published: Whether it is from QM9's SDF, whose entries `read` takes as they stand.
         from_smiles: Whether the geometry is still to be made from the SMILES.
         embedded: Whether its geometry is, or will be, one that krrjax made.
+        numbered: Whether its name is made up from its place in the file.
+        remark: Why it has no labels, if a table of them lacks it.
     """
 
     where: str
@@ -43,8 +50,20 @@ class Record:
     as_published: bool = False
     from_smiles: bool = False
     embedded: bool = False
+    numbered: bool = False
+    remark: str = ""
 
 
-def too_large(atoms: int) -> str:
-    """The fault of a molecule past the limit."""
-    return f"it has {atoms:,} atoms, and a molecule may have 1 to {MAX_ATOMS:,}"
+def in_batches(records: Iterator[Record], size: int) -> Iterator[list[Record]]:
+    while batch := list(islice(records, size)):
+        yield batch
+
+
+def supplied_molecules(records: Sequence[Record]) -> Molecules:
+    """The atoms of the records, and nothing else."""
+    positions = np.frombuffer(bytearray().join(record.positions for record in records))
+    return Molecules(
+        numbers=np.fromiter(chain.from_iterable(record.numbers for record in records), int),
+        positions=positions.reshape(-1, 3),
+        sizes=np.array([len(record.numbers) for record in records]),
+    )

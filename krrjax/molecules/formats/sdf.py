@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from krrjax.molecules.checks import MAX_ATOMS
-from krrjax.molecules.formats.records import Record, too_large
+from krrjax.molecules.elements import COVALENT_RADII
+from krrjax.molecules.faults import MAX_ATOMS, wrong_size
+from krrjax.molecules.formats.records import Record
 from krrjax.support.sources import Source
 
 _MAX_RECORD_LINES = 100 * MAX_ATOMS
@@ -58,15 +59,16 @@ def _record(lines: list[str], where: str) -> Record:
     record.fields = _data_items(lines[ends[0] + 1 :])
     record.as_published = title.startswith("gdb_")
     table = [_aligned(line) for line in lines[counts : ends[0] + 1] if line.strip()]
+    table[:1] = [line.upper() for line in table[:1]]
     with rdBase.BlockLogs():
         block = "\n".join(["", "", "", *table, ""])
         mol = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
         if mol is None or not mol.GetNumAtoms():
             record.fault = "its table of atoms and bonds is empty or cannot be read"
         elif mol.GetNumAtoms() > MAX_ATOMS:
-            record.fault = too_large(mol.GetNumAtoms())
+            record.fault = wrong_size(mol.GetNumAtoms())
         else:
-            _take_atoms(record, mol, any(line[20:22] == "2D" for line in lines[:counts][-2:]))
+            take_atoms(record, mol, any(line[20:22] == "2D" for line in lines[:counts][-2:]))
     return record
 
 
@@ -90,7 +92,8 @@ def _data_items(lines: list[str]) -> dict[str, str]:
     return {key: " ".join(value) for key, value in items.items()}
 
 
-def _take_atoms(record: Record, mol: Any, marked_2d: bool) -> None:
+def take_atoms(record: Record, mol: Any, marked_2d: bool) -> None:
+    """Give `record` the atoms, the charge and the spin of an RDKit molecule with coordinates."""
     mol.UpdatePropertyCache(strict=False)
     atoms = [mol.GetAtomWithIdx(index) for index in range(mol.GetNumAtoms())]
     positions = mol.GetConformer().GetPositions()
@@ -115,11 +118,9 @@ def _take_atoms(record: Record, mol: Any, marked_2d: bool) -> None:
 
 def _drawn(mol: Any, positions: np.ndarray) -> bool:
     """Whether flat coordinates cannot be a planar molecule's: by a bond length, or sp3 carbon."""
-    from ase.data import covalent_radii
-
     for bond in mol.GetBonds():
         ends = bond.GetBeginAtom(), bond.GetEndAtom()
         length = np.linalg.norm(positions[ends[0].GetIdx()] - positions[ends[1].GetIdx()])
-        if not 0.72 < length / sum(covalent_radii[atom.GetAtomicNum()] for atom in ends) < 1.25:
+        if not 0.72 < length / sum(COVALENT_RADII[atom.GetAtomicNum()] for atom in ends) < 1.25:
             return True
     return any(atom.GetAtomicNum() == 6 and atom.GetDegree() == 4 for atom in mol.GetAtoms())

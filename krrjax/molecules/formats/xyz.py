@@ -11,12 +11,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from krrjax.molecules.checks import MAX_ATOMS
-from krrjax.molecules.elements import NUMBERS
+from krrjax.molecules.faults import MAX_ATOMS, wrong_size
 from krrjax.molecules.formats.qm9 import fill_qm9, is_qm9_comment
-from krrjax.molecules.formats.records import PERIODIC, Record, too_large
+from krrjax.molecules.formats.records import ELEMENTS, PERIODIC, Record
 from krrjax.support.sources import Source
-from krrjax.support.values import parse_float
+from krrjax.support.values import first_key, parse_float
 
 JSON_MARK = "_JSON "
 
@@ -25,7 +24,13 @@ _PAIR = re.compile(
     rf"""(?<![^\s,;])({_QUOTED}|[^\s=",;]++)\s*+=(?:\s++(?![^\s="]++=))?"""
     rf"""({_QUOTED}|(?:'[^']*+'|\{{[^{{}}]*+\}}|\[[^\[\]]*+\])(?!\S)|[^\s;]*+)"""
 )
-_ELEMENTS = NUMBERS | {str(number): number for number in NUMBERS.values()} | {"D": 1, "T": 1}
+# As people write them in a comment: "Charge: -2 Multiplicity: 1", or just "-2 1".
+_IN_WORDS = re.compile(
+    r"(?<![\w-])((?:total |net )?charge|chrg|mult(?:iplicity)?)(?:\s*:\s*|\s+)"
+    r"([-+−]?\d+)(?:\.0*)?(?![^\s,;|)])",
+    re.IGNORECASE,
+)
+_BARE_STATE = re.compile(r"\s*([-+]?[0-4])[\s,]+([1-7])\s*")
 _QM9_TRAILER = 3
 
 
@@ -101,8 +106,9 @@ def _fill(record: Record, frame: _Frame) -> None:
     elif words:
         record.fields["comment"] = title = frame.comment.strip()
         record.aliases = (title,)
+    _take_state(record, frame.comment)
     if count > MAX_ATOMS:
-        raise _LineError(frame.line, too_large(count))
+        raise _LineError(frame.line, wrong_size(count))
     if len(frame.rows) < count:
         raise _LineError(
             frame.lines[-1] if frame.lines else frame.line,
@@ -142,6 +148,22 @@ def _take_pairs(record: Record, frame: _Frame) -> str | None:
     return structure.get("properties")
 
 
+def _take_state(record: Record, comment: str) -> None:
+    """A charge and a multiplicity that are not under their usual keys."""
+    fields, stated = record.fields, {}
+    if bare := _BARE_STATE.fullmatch(comment):
+        stated = {"charge": bare[1], "multiplicity": bare[2]}
+    elif "ch" in (lower := comment.lower()) or "mult" in lower:
+        stated = dict(_IN_WORDS.findall(re.sub(_QUOTED, "", lower)))
+    # tmQM's names for the charge and the spin.
+    if re.fullmatch(r"[-+]?\d", fields.get("q", "")) and not first_key(fields, ["charge"]):
+        stated["charge"] = fields.pop("q")
+    if "CSD_code" in fields and fields.get("S", "").isdecimal():
+        stated["multiplicity"] = str(2 * int(fields.pop("S")[:3]) + 1)
+    if stated:
+        record.fields = fields | {key: it for key, it in stated.items() if key not in fields}
+
+
 def _unquoted(text: str) -> str:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
         # Other backslashes stay: in a SMILES they mark the side of a double bond.
@@ -173,7 +195,7 @@ def _columns(layout: str) -> dict[str, int]:
 def _take_atoms(record: Record, frame: _Frame, element: int, x: int) -> None:
     rows = frame.rows[: frame.count]
     try:
-        numbers = [_ELEMENTS[row[element]] for row in rows]
+        numbers = [ELEMENTS[row[element]] for row in rows]
         positions = [float(word) for row in rows for word in (row[x], row[x + 1], row[x + 2])]
     except (LookupError, ValueError):
         numbers, positions = [], []
@@ -191,9 +213,9 @@ def _take_atoms(record: Record, frame: _Frame, element: int, x: int) -> None:
 def _element(word: str, line: int) -> int:
     """Also in any letter case, and with a running number as in "C12"."""
     symbol = word if word.isdigit() else word.rstrip("0123456789").capitalize()
-    if symbol not in _ELEMENTS:
+    if symbol not in ELEMENTS:
         raise _LineError(line, f"{word[:20]!r} is no chemical element")
-    return _ELEMENTS[symbol]
+    return ELEMENTS[symbol]
 
 
 def _take_totals(record: Record, frame: _Frame, columns: dict[str, int]) -> None:
