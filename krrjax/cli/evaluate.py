@@ -147,8 +147,8 @@ def _print_scores(reference: "np.ndarray", predicted: "np.ndarray", unit: str | 
 def _seen_in_training(bundle: "ModelBundle", molecules: "Molecules") -> int:
     import numpy as np
 
-    from krrjax.models.grouping import held_out_groups
     from krrjax.molecules.container import Molecules
+    from krrjax.molecules.grouping import held_out_groups
 
     training = bundle.models[0].molecules_
     groups = held_out_groups(Molecules.concatenate([training, molecules]))

@@ -13,6 +13,7 @@ from krrjax.cli.options import Reading
 from krrjax.cli.results import amount
 from krrjax.models import bundle
 from krrjax.models.domain import describe_state
+from krrjax.models.format1 import migrated
 from krrjax.molecules.checks import electronic_states
 from krrjax.molecules.elements import symbol_list
 from krrjax.studies.screening import Tally
@@ -34,7 +35,7 @@ def model_summary(path: Path) -> list[Line]:
 
 def _model_lines(file: ModelFile) -> Iterator[Line]:
     if file.kind == bundle.KIND:
-        for member in bundle.members(file):
+        for member in file.members():
             yield from _model_lines(member)
             yield "", ""
         return
@@ -45,7 +46,9 @@ def _model_lines(file: ModelFile) -> Iterator[Line]:
     for name, unit, error in targets:
         title = f"{name or 'unnamed'} ({unit or 'no unit recorded'})"
         yield "Target", f"{title}, held-out MAE {amount(error, unit)}"
-    yield from _dpo_lines(settings) if file.kind.startswith("DPO") else _kernel_lines(file)
+    yield from (
+        _dpo_lines(settings) if file.kind.startswith("DPO") else _kernel_lines(migrated(file))
+    )
 
 
 def _dpo_lines(settings: dict[str, Any]) -> Iterator[Line]:
@@ -56,8 +59,8 @@ def _dpo_lines(settings: dict[str, Any]) -> Iterator[Line]:
 
 
 def _kernel_lines(file: ModelFile) -> Iterator[Line]:
-    settings, fitted = file.settings, file.settings["fitted"]
-    if "domain" in settings:
+    settings = file.settings
+    if settings["domain"]:
         sizes, numbers = file.arrays["molecules.sizes"], file.arrays["molecules.numbers"]
         yield "Trained on", f"{len(sizes):,} molecules of {sizes.min()} to {sizes.max()} atoms"
         yield "Elements", symbol_list(np.unique(numbers))
@@ -67,9 +70,9 @@ def _kernel_lines(file: ModelFile) -> Iterator[Line]:
         arguments = _assignments(descriptor.get("arguments", {}))
         yield "Descriptor", f"{descriptor.get('class', descriptor['package'])}({arguments})"
     else:
-        yield "Trained on", f"an array of {settings['training_rows']:,} rows"
-    chosen = _assignments({"sigma": fitted["sigma_"], "lam": fitted["lam_"]})
-    yield "Kernel", f"{fitted['kernel_']}, {chosen}"
+        yield "Trained on", f"an array of {len(file.arrays['weights']):,} rows"
+    chosen = _assignments({"sigma": settings["kernel"]["sigma"], "lam": settings["lam"]})
+    yield "Kernel", f"{settings['kernel']['name']}, {chosen}"
     yield "Intervals", f"calibrated on {len(file.arrays['calibration.scores']):,} held-out rows"
 
 

@@ -11,23 +11,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from krrjax.descriptors.base import Descriptor
 from krrjax.engine import memory
-from krrjax.engine.features import (
-    SLAB,
-    Features,
-    Slabs,
-    in_steps,
-    pad_rows,
-    slab_count,
-    split_into_slabs,
-)
-from krrjax.engine.runtime import float64
+from krrjax.engine.features import SLAB, Features, SlabWriter, Stack, in_steps, pad_rows, slab_count
+from krrjax.engine.runtime import compiled, float64, tiling
 from krrjax.molecules.checks import raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
 
 # Relative differences under these are rounding: between row norms, and between entries.
 _NORM_TIE = 1e-8
 _ENTRY_TIE = 1e-6
-_ENTRIES_AT_ONCE = 2**18
+_TIED_AT_ONCE = 32
 
 
 class CoulombMatrix(Descriptor):
@@ -50,8 +42,7 @@ class CoulombMatrix(Descriptor):
         self.n_atoms_max = n_atoms_max
         self.species = species
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        molecules = valid_molecules(X)
+    def fit_checked(self, molecules: Molecules) -> Self:
         side = molecules.sizes.max() if self.n_atoms_max is None else self.n_atoms_max
         if not isinstance(side, Integral) or side < 1:
             raise ValueError(f"n_atoms_max must be a whole number above 0, not {side!r}.")
@@ -59,6 +50,7 @@ class CoulombMatrix(Descriptor):
         self.n_atoms_max_ = int(side)
         return self
 
+    @float64()
     def transform(self, X: Any) -> np.ndarray:
         """Whole zero-padded matrices, row by row as in DScribe: shape (n, n_atoms_max²)."""
         check_is_fitted(self)
@@ -74,47 +66,69 @@ class CoulombMatrix(Descriptor):
         memory.require(8 * len(molecules) * side**2, job, remedy, on_host=True)
         dense = np.zeros((len(molecules), side, side))
         for rows, matrices in sorted_matrices(molecules):
-            dense[rows, : matrices.shape[1], : matrices.shape[1]] = matrices
+            inner = slice(min(side, matrices.shape[1]))
+            dense[rows, inner, inner] = np.asarray(matrices)[: len(rows), inner, inner]
         return dense.reshape(len(molecules), -1)
 
-    def parts(self, molecules: Molecules, kernel: str) -> dict[str, Features]:
+    def parts(self, molecules: Molecules, p: int) -> dict[str, Features]:
         """Lower triangles, in which a larger molecule only adds columns at the end."""
         lengths = molecules.sizes * (molecules.sizes + 1) // 2
         starts = np.arange(slab_count(int(lengths.max()))) * SLAB
-        # An entry off the diagonal stands for two in the whole matrix.
-        twice = 2.0 if kernel == "laplacian" else np.sqrt(2.0)
 
-        def slabs(rows: np.ndarray) -> Slabs:
-            values = np.zeros((len(rows), lengths[rows].max()))
+        def stacks(rows: np.ndarray, size: int) -> list[Stack]:
+            numbers = np.arange(slab_count(int(lengths[rows].max())))
+            writer = SlabWriter(numbers, size, np.ones(len(numbers)))
             for members, matrices in sorted_matrices(molecules[rows]):
-                i, j = np.tril_indices(matrices.shape[1])
-                values[members, : len(i)] = matrices[:, i, j] * np.where(i == j, 1.0, twice)
-            return split_into_slabs(values)
+                # An entry off the diagonal stands for two in the whole matrix.
+                slabs = _triangles(matrices, 2 ** (1 / p))
+                table = np.arange(len(slabs)).reshape(len(matrices), -1)
+                writer.write(slabs, table[: len(members), : len(numbers)], members, len(matrices))
+            return writer.stacks
 
-        return {"coulomb": Features(lengths[:, None] > starts, np.ones(len(starts), int), slabs)}
+        return {"coulomb": Features(lengths[:, None] > starts, np.ones(len(starts), int), stacks)}
 
 
-def sorted_matrices(molecules: Molecules) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Batches of rows (b,) and their sorted matrices (b, s, s), padded to the batch's largest."""
+def sorted_matrices(molecules: Molecules) -> Iterator[tuple[np.ndarray, Any]]:
+    """Batches of rows and their sorted matrices, padded to shape (b, s, s).
+
+    The few molecules with tied atoms come a second time, with their ties broken on the host.
+    """
     # Powers of two, so that a few shapes serve every size of molecule.
     padded_sizes = 2 ** np.ceil(np.log2(np.maximum(molecules.sizes, 32))).astype(int)
     for side in np.unique(padded_sizes).tolist():
-        batch = max(1, _ENTRIES_AT_ONCE // side**2)
+        batch = max(1, max(2**18, 2 * tiling().pairs) // side**2)
         for rows in in_steps(np.flatnonzero(padded_sizes == side), batch):
             sizes, atoms = molecules.sizes[rows], molecules.atom_indices(rows)
             real = np.arange(side) < pad_rows(sizes, batch)[:, None]
             charges, positions = np.zeros((batch, side)), np.zeros((batch, side, 3))
             charges[real], positions[real] = molecules.numbers[atoms], molecules.positions[atoms]
-            with float64():
-                matrices, tied = map(np.array, coulomb_batch(charges, positions))
-            for member in np.flatnonzero(tied.any(axis=1)):
-                inner = slice(sizes[member])
-                matrix = matrices[member, inner, inner]
-                matrix[:] = _break_ties(matrix, tied[member, : sizes[member] - 1])
-            yield rows, matrices[: len(rows), : sizes.max(), : sizes.max()]
+            matrices, tied = coulomb_batch(charges, positions)
+            yield rows, matrices
+            tied, room = np.asarray(tied), min(batch, _TIED_AT_ONCE)
+            for members in in_steps(np.flatnonzero(tied.any(axis=1)), room):
+                mended = np.array(_taken(matrices, pad_rows(members, room)))
+                for matrix, member, size in zip(mended, members, sizes[members], strict=False):
+                    matrix[:size, :size] = _break_ties(
+                        matrix[:size, :size], tied[member, : size - 1]
+                    )
+                yield rows[members], mended
 
 
-@jax.jit
+@compiled
+def _taken(matrices: jax.Array, members: jax.Array) -> jax.Array:
+    return matrices[members]
+
+
+@compiled
+def _triangles(matrices: jax.Array, off_diagonal: float) -> jax.Array:
+    """The lower triangles, each padded to whole slabs: shape (b · slabs, SLAB)."""
+    i, j = np.tril_indices(matrices.shape[1])
+    values = matrices.reshape(len(matrices), -1)[:, i * matrices.shape[1] + j]
+    values *= jnp.where(i == j, 1, off_diagonal)[None, :]
+    return jnp.pad(values, ((0, 0), (0, -len(i) % SLAB))).reshape(-1, SLAB)
+
+
+@compiled
 @jax.vmap
 def coulomb_batch(charges: jax.Array, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Matrices sorted by row norm, and which rows tie with the next. Padding has no charge."""

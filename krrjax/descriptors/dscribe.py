@@ -25,8 +25,7 @@ class DScribeDescriptor(Descriptor):
     def default_kernel(self) -> str:  # type: ignore[override]
         return "laplacian" if type(self.descriptor).__name__ == "CoulombMatrix" else "gaussian"
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        molecules = valid_molecules(X)
+    def fit_checked(self, molecules: Molecules) -> Self:
         self.species_ = np.unique(molecules.numbers)
         raise_first(molecules, self.faults(molecules))
         self.centre_ = dense_centre(self.transform(molecules[:64]))
@@ -61,7 +60,7 @@ class DScribeDescriptor(Descriptor):
                     faults[row] = "DScribe gives NaN or infinite features for it"
         return faults
 
-    def parts(self, molecules: Molecules, kernel: str) -> dict[str, Features]:
+    def parts(self, molecules: Molecules, p: int) -> dict[str, Features]:
         return {"dscribe": dense_features(self.transform(molecules), self.centre_)}
 
     def _vector(self, atoms: Any, name: str) -> np.ndarray:

@@ -1,18 +1,23 @@
 """The many-body tensor representation (Huo and Rupp 2022), laid out as in DScribe."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from functools import partial
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from krrjax.descriptors.base import Descriptor
+from krrjax.descriptors.base import Columns, Descriptor, Group
 from krrjax.descriptors.broadening import Grid
-from krrjax.descriptors.terms import Blocks, Term, block_elements, occupied_blocks, term_blocks
+from krrjax.descriptors.layout import Computed, Layout, block_elements
+from krrjax.descriptors.terms import Term, block_count
 from krrjax.engine import memory
-from krrjax.engine.features import Features, Slabs, in_steps, slab_count, split_into_slabs
-from krrjax.engine.gradient import Columns, Group
-from krrjax.engine.kernels import check_positive
+from krrjax.engine.arrays import check_positive
+from krrjax.engine.features import NOWHERE, SLAB, Features, SlabWriter, Stack, in_steps, slab_count
+from krrjax.engine.runtime import compiled, core_count, float64, in_parallel, tiling
 from krrjax.molecules.checks import raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import SYMBOLS
@@ -22,7 +27,6 @@ MAX_GRID_POINTS = 10_000
 _SCALINGS = ("spread", "unit", "none")
 # A term's spread is one number, which this many molecules fix to about 1%.
 _SPREAD_MOLECULES = 2000
-_MOLECULES_AT_ONCE = 1024
 
 GridSetting = tuple[float, float, int]
 
@@ -101,57 +105,72 @@ class MBTR(Descriptor):
         }
         return cls(terms, **(paper | settings))
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        molecules = valid_molecules(X)
-        self.fit_species(molecules, self.species)
+    def fit_checked(self, data: Molecules) -> Self:
+        self.fit_species(data, self.species)
         terms = self.checked_terms()
         if self.weights is not None:
             self._check_weights()
-        self.scales_ = np.ones(len(terms))
-        if self.scaling == "spread":
-            probe = molecules[:: -(-len(molecules) // _SPREAD_MOLECULES)]
-            self.scales_ /= [_spread(self._powered(probe, term), len(probe)) for term in terms]
+        self.scales_ = self._scales(data, terms)
         return self
+
+    def retuned(self, data: Molecules, widths: Mapping[str, float]) -> Self:
+        changed = np.array([widths.get(name, rho) != rho for name, rho in self.widths().items()])
+        if not changed.any():
+            return self
+        other = copy(self).set_params(**widths)
+        other.scales_, terms = self.scales_.copy(), other.checked_terms()
+        other.scales_[changed] = other._scales(data, [terms[at] for at in np.flatnonzero(changed)])
+        return other
 
     def transform(self, X: Any) -> np.ndarray:
         """The terms in rising order, each with all its blocks: shape (n, Σ blocks · points)."""
         check_is_fitted(self)
         molecules = valid_molecules(X)
         raise_first(molecules, self.faults(molecules))
-        terms = self.checked_terms()
-        lengths = [self._block_count(term) * term.grid.points for term in terms]
+        terms, layout = self._scaled_terms(), self._layout(molecules)
+        lengths = [block_count(term.order, len(self.species_)) * term.grid.points for term in terms]
         job = f"A dense MBTR array of {len(molecules):,} × {sum(lengths):,}"
         remedy = "Pass descriptor=MBTR() to the model, which stores only the occupied blocks."
         memory.require(8 * len(molecules) * sum(lengths), job, remedy, on_host=True)
         dense = np.zeros((len(molecules), sum(lengths)))
         sections = np.split(dense, np.cumsum(lengths)[:-1], axis=1)
-        with progress("MBTR", len(molecules) * len(terms)) as advance:
-            for term, scale, section in zip(terms, self.scales_, sections, strict=True):
-                by_block = section.reshape(len(molecules), -1, term.grid.points)
-                for rows in in_steps(np.arange(len(molecules)), 2 * _MOLECULES_AT_ONCE):
-                    found = self._blocks(molecules[rows], term, scale)
-                    by_block[rows[found.rows], found.blocks] = found.values
-                    advance(len(rows))
+
+        def fill(rows: np.ndarray) -> int:
+            for found in layout.computed(rows, terms):
+                for term, section, one in zip(terms, sections, found, strict=True):
+                    members, blocks, values = self._downloaded(term, one)
+                    section.reshape(len(dense), -1, term.grid.points)[rows[members], blocks] = (
+                        values
+                    )
+            return len(rows)
+
+        with progress("MBTR", len(molecules)) as advance:
+            for done in in_parallel(fill, _jobs(len(molecules)), min(core_count(), 16)):
+                advance(done)
         return dense
 
-    def parts(self, molecules: Molecules, kernel: str) -> dict[str, Features]:
-        return {
-            f"rho{term.order}": self._term_features(molecules, term, scale)
-            for term, scale in zip(self.checked_terms(), self.scales_, strict=True)
-        }
+    def parts(self, data: Molecules, p: int) -> dict[str, Features]:
+        layout = self._layout(data)
+        return {f"rho{term.order}": self._features(layout, [term]) for term in self._scaled_terms()}
+
+    def features(self, data: Molecules, p: int) -> Features:
+        return self._features(self._layout(data), self._scaled_terms())
 
     def widths(self) -> dict[str, float]:
         return {f"rho{order}": getattr(self, f"rho{order}") for order in self._orders()}
 
+    @float64()
     def weight_groups(self, molecules: Molecules, most_blocks: int = 30) -> dict[str, Group]:
         """Features by key of `weights`: the largest blocks alone, and each term's others."""
-        blocks = []
-        for term, scale in zip(self.checked_terms(), self.scales_, strict=True):
-            found, names = self._blocks(molecules, term, scale), self._block_names(term)
-            for block in np.unique(found.blocks).tolist():
-                members = found.blocks == block
-                columns = Columns(found.rows[members], found.values[members])
-                blocks.append((names[block], f"k{term.order}", columns))
+        blocks, layout = [], self._layout(molecules)
+        for term in self._scaled_terms():
+            parts = []
+            for (one,) in layout.computed(np.arange(len(molecules)), [term]):
+                parts.append(self._downloaded(term, one))
+            rows, numbers, values = map(np.concatenate, zip(*parts, strict=True))
+            for block in np.unique(numbers).tolist():
+                columns = Columns(rows[numbers == block], values[numbers == block])
+                blocks.append((self._block_names(term)[block], f"k{term.order}", columns))
         blocks.sort(key=lambda block: -block[2].variance(len(molecules)))
         groups: dict[str, Group] = {}
         for rank, (name, term_name, columns) in enumerate(blocks):
@@ -170,8 +189,9 @@ class MBTR(Descriptor):
             2: check_positive("decay2", self.decay2, or_zero=True),
             3: check_positive("decay3", self.decay3, or_zero=True),
         }
+        rest = self.threshold, self.power
         return [
-            Term(order, self._grid(order), check_positive(name, rho), decays[order], self.threshold)
+            Term(order, self._grid(order), check_positive(name, rho), decays[order], *rest)
             for order, (name, rho) in zip(self._orders(), self.widths().items(), strict=True)
         ]
 
@@ -198,9 +218,6 @@ class MBTR(Descriptor):
             )
         return Grid(float(setting[0]), float(setting[1]), int(setting[2]))
 
-    def _block_count(self, term: Term) -> int:
-        return len(block_elements(term.order, len(self.species_)))
-
     def _block_names(self, term: Term) -> list[str]:
         members = self.species_[block_elements(term.order, len(self.species_))]
         members = members[:, [1, 0, 2]] if term.order == 3 else members
@@ -222,52 +239,85 @@ class MBTR(Descriptor):
                 )
             check_positive(f"The weight of {name}", weight, or_zero=True)
 
-    def _atom_weights(self, molecules: Molecules) -> np.ndarray | None:
-        return None
+    def _layout(self, molecules: Molecules) -> Layout:
+        return Layout(molecules, self.species_, None)
 
-    def _powered(self, molecules: Molecules, term: Term) -> Blocks:
-        found = term_blocks(molecules, self.species_, term, self._atom_weights(molecules))
-        values = found.values
-        if self.power != 1:
-            values **= self.power
-        return found
+    def _scaled_terms(self) -> list[Term]:
+        terms = zip(self.checked_terms(), self.scales_, strict=True)
+        return [term._replace(scale=None if self.scaling == "unit" else it) for term, it in terms]
 
-    def _blocks(self, molecules: Molecules, term: Term, scale: float) -> Blocks:
-        found = self._powered(molecules, term)
-        values = found.values
-        if self.scaling == "unit":
-            lengths = np.sqrt(np.bincount(found.rows, np.einsum("ij,ij->i", values, values)))
-            values /= np.where(lengths > 0, lengths, 1)[found.rows, None]
-        else:
-            values *= scale
+    def _factors(self, term: Term) -> np.ndarray:
+        """Each block's weight."""
+        if not self.weights:
+            return np.ones(block_count(term.order, len(self.species_)))
+        others = self.weights.get(f"k{term.order}", 1.0)
+        return np.array([self.weights.get(name, others) for name in self._block_names(term)], float)
+
+    def _downloaded(self, term: Term, found: Computed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The molecule, number and weighted values (points,) of each occupied block."""
+        members, blocks = np.nonzero(found.slots >= 0)
+        values = np.asarray(found.values).reshape(-1, slab_count(term.grid.points) * SLAB)
+        values = values.take(found.slots[members, blocks], axis=0)[:, : term.grid.points]
         if self.weights:
-            others = self.weights.get(f"k{term.order}", 1.0)
-            factors = np.array([self.weights.get(name, others) for name in self._block_names(term)])
-            values *= factors[found.blocks, None]
-        return found
+            values *= self._factors(term)[blocks, None]
+        return found.members[members], blocks, values
 
-    def _term_features(self, molecules: Molecules, term: Term, scale: float) -> Features:
-        per_block = slab_count(term.grid.points)
+    def _features(self, layout: Layout, terms: list[Term]) -> Features:
+        occupied = [layout.occupied(term.order) for term in terms]
+        lengths = [slab_count(term.grid.points) for term in terms]
+        factors = [self._factors(term) for term in terms]
 
-        def slabs(rows: np.ndarray) -> Slabs:
-            found = self._blocks(molecules[rows], term, scale)
-            present, which = np.unique(found.blocks, return_inverse=True)
-            values = np.zeros((len(present), len(rows), term.grid.points))
-            values[which, found.rows] = found.values
-            result: Slabs = {}
-            for block, columns in zip(present.tolist(), values, strict=True):
-                result |= split_into_slabs(columns, block * per_block)
-            return result
+        def stacks(rows: np.ndarray, size: int) -> Iterator[Stack]:
+            present = [np.flatnonzero(one[rows].any(axis=0)) for one in occupied]
+            writers = [
+                SlabWriter(_slabs(blocks, n) * len(terms) + k, size, factors[k][blocks].repeat(n))
+                for k, (blocks, n) in enumerate(zip(present, lengths, strict=True))
+            ]
+            for found in layout.computed(rows, terms):
+                for writer, one, blocks, n in zip(writers, found, present, lengths, strict=True):
+                    table = _slabs(one.slots[:, blocks], n)
+                    writer.write(one.values, table, one.members, one.room)
+            return (stack for writer in writers for stack in writer.stacks)
 
-        occupied = occupied_blocks(molecules, self.species_, term.order)
-        return Features(occupied, np.full(occupied.shape[1], per_block), slabs)
+        counts = [one.shape[1] for one in occupied]
+        return Features(np.hstack(occupied), np.repeat(lengths, counts), stacks)
+
+    @float64()
+    def _scales(self, molecules: Molecules, terms: list[Term]) -> np.ndarray:
+        """For "spread", 1 over each term's root-mean-square distance from its mean."""
+        if self.scaling != "spread":
+            return np.ones(len(terms))
+        probe = molecules[:: -(-len(molecules) // _SPREAD_MOLECULES)]
+        layout, lengths = self._layout(probe), [slab_count(term.grid.points) for term in terms]
+        most = max(lengths) * block_count(max(self._orders()), len(self.species_))
+
+        def sums(rows: np.ndarray) -> np.ndarray:
+            totals = [np.zeros((2, 1 << most.bit_length(), SLAB))] * len(terms)
+            for found in layout.computed(rows, terms):
+                for k, (one, n) in enumerate(zip(found, lengths, strict=True)):
+                    columns, filled = np.full(len(one.values), NOWHERE, np.int32), one.slots >= 0
+                    columns[_slabs(one.slots[filled], n)] = _slabs(np.nonzero(filled)[1], n)
+                    totals[k] = _add_moments(totals[k], one.values, columns)
+            return np.array(totals)
+
+        moments = sum(in_parallel(sums, _jobs(len(probe)), min(core_count(), 16))) / len(probe)
+        squares = moments[:, 1].sum(axis=(1, 2))
+        variances = squares - (moments[:, 0] ** 2).sum(axis=(1, 2))
+        return np.where(variances > 1e-12 * squares, variances, 1) ** -0.5
 
 
-def _spread(found: Blocks, count: int) -> float:
-    """The root-mean-square distance of `count` molecules from their mean; 1 if they are alike."""
-    present, which = np.unique(found.blocks, return_inverse=True)
-    totals = np.zeros((len(present), found.values.shape[1]))
-    np.add.at(totals, which, found.values)
-    mean_square = (found.values**2).sum() / count
-    variance = mean_square - ((totals / count) ** 2).sum()
-    return float(np.sqrt(variance)) if variance > 1e-12 * mean_square else 1.0
+def _jobs(count: int) -> Iterator[np.ndarray]:
+    """Rows for one thread: several batches' worth, since the last batch is seldom full."""
+    return in_steps(np.arange(count), tiling().pairs // 32)
+
+
+def _slabs(blocks: np.ndarray, length: int) -> np.ndarray:
+    """The slabs of blocks that have `length` each, along the last axis. Negatives stay so."""
+    slabs = blocks[..., None] * length + np.arange(length, dtype=np.int32)
+    return slabs.reshape(*blocks.shape[:-1], -1)
+
+
+@partial(compiled, donate_argnums=0)
+def _add_moments(totals: jax.Array, values: jax.Array, columns: jax.Array) -> jax.Array:
+    """Add each slab of `values`, and its square, to the total for its columns."""
+    return totals.at[:, columns].add(jnp.stack([values, values**2]), mode="drop")

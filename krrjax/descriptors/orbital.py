@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from krrjax.descriptors.base import Descriptor
+from krrjax.descriptors.base import Columns, Descriptor, Group
+from krrjax.descriptors.layout import Layout
 from krrjax.descriptors.mbtr import MBTR
 from krrjax.engine.features import Features, dense_features
-from krrjax.engine.gradient import Columns, Group
 from krrjax.molecules.container import Molecules
-from krrjax.orbitals.levels import Ladder, present_elements
+from krrjax.orbitals.levels import LevelSet, present_elements
 from krrjax.orbitals.single_point import TRAITS, Levels, damped_coulomb
 
 ORBITAL_ARRAYS = ("shares", "traits", "summaries", "estimates")
@@ -86,8 +86,8 @@ class OrbitalMolecules(Molecules):
             batch, atoms = molecules[rows], molecules.atom_indices(rows)
             for index, side in enumerate(sides):
                 found = [levels[row][index] for row in rows.tolist()]
-                ladder = Ladder.of(found, present_elements(batch, species), side)
-                mixed = _mixed_orbital(batch, found, ladder, corrections[index])
+                level_set = LevelSet.of(found, present_elements(batch, species), side)
+                mixed = _mixed_orbital(batch, found, level_set, corrections[index])
                 estimates[rows, index], shares[atoms, index] = mixed[:2]
                 traits[rows, index], summaries[rows, index] = mixed[2:]
         plain = {one.name: getattr(molecules, one.name) for one in fields(Molecules)}
@@ -95,11 +95,11 @@ class OrbitalMolecules(Molecules):
 
 
 def _mixed_orbital(
-    molecules: Molecules, levels: Sequence[Levels], ladder: Ladder, corrections: np.ndarray
+    molecules: Molecules, levels: Sequence[Levels], level_set: LevelSet, corrections: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """Estimates, shares, traits and summaries. Levels are mixed before anything is squared."""
-    tops, mixture = ladder.contest(corrections)
-    parts = np.split(mixture, ladder.starts[1:])
+    tops, mixture = level_set.soft_maximum(corrections)
+    parts = np.split(mixture, level_set.starts[1:])
     shares = np.concatenate(
         [part @ one.populations for part, one in zip(parts, levels, strict=True)]
     )
@@ -108,11 +108,11 @@ def _mixed_orbital(
         places = molecules.positions[atoms]
         coulomb = damped_coulomb(np.linalg.norm(places[:, :, None] - places[:, None], axis=3))
         repulsions[rows] = np.einsum("ma,mab,mb->m", shares[atoms], coulomb, shares[atoms])
-    means = ladder.mean(mixture, ladder.design)
-    traits, totals, shifts, heights = Ladder.sections(means)
+    means = level_set.mean(mixture, level_set.design)
+    traits, totals, shifts, heights = LevelSet.sections(means)
     corrected = heights[:, 0] + means @ corrections
     summaries = [
-        *(heights, shifts, corrected, tops - corrected, ladder.heights[ladder.starts]),
+        *(heights, shifts, corrected, tops - corrected, level_set.heights[level_set.starts]),
         np.array([one.gap for one in levels]),
         *(repulsions, np.bincount(molecules.owners(), shares**2), np.log(molecules.sizes)),
         totals[:, 1:],
@@ -123,8 +123,8 @@ def _mixed_orbital(
 class _WeightedMBTR(MBTR):
     side: int
 
-    def _atom_weights(self, molecules: Molecules) -> np.ndarray:
-        return _with_orbitals(molecules).shares[:, self.side]
+    def _layout(self, molecules: Molecules) -> Layout:
+        return Layout(molecules, self.species_, _with_orbitals(molecules).shares[:, self.side])
 
 
 class OrbitalMBTR(Descriptor):
@@ -147,11 +147,11 @@ class OrbitalMBTR(Descriptor):
         self.weights = weights
         self.species = species
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        molecules = _with_orbitals(X)
+    def fit_checked(self, data: Molecules) -> Self:
+        molecules = _with_orbitals(data)
         self.fit_species(molecules, self.species)
-        sides = range(len(self.sides))
-        self.term_scales_ = np.array([self._new_mbtr(side).fit(X).scales_ for side in sides])
+        fitted = [self._new_mbtr(side).fit_checked(data) for side in range(len(self.sides))]
+        self.term_scales_ = np.array([mbtr.scales_ for mbtr in fitted])
         spreads = np.sqrt(molecules.traits.var(axis=0).sum(axis=1))
         self.trait_scales_ = 1 / np.where(spreads > _LEAST_SPREAD, spreads, 1)
         spreads = molecules.summaries.std(axis=0)
@@ -165,13 +165,10 @@ class OrbitalMBTR(Descriptor):
         terms = [self._mbtr(side).transform(X) for side in range(len(self.sides))]
         return np.hstack([*terms, *self._electronic(X).values()])
 
-    def parts(self, molecules: Molecules, kernel: str) -> dict[str, Features]:
+    def parts(self, molecules: Molecules, p: int) -> dict[str, Features]:
         electronic = np.hstack(list(self._electronic(molecules).values()))
-        parts = {"electronic": dense_features(electronic, np.zeros(electronic.shape[1]))}
-        for index, side in enumerate(self.sides):
-            terms = self._mbtr(index).parts(molecules, kernel)
-            parts |= {f"{side} {name}": part for name, part in terms.items()}
-        return parts
+        parts = {side: self._mbtr(k).features(molecules, p) for k, side in enumerate(self.sides)}
+        return parts | {"electronic": dense_features(electronic, np.zeros(electronic.shape[1]))}
 
     def weight_groups(self, molecules: Molecules) -> dict[str, Group]:
         """Features by key of `weights`. Weights for single blocks only add noise here."""

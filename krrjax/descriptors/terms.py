@@ -1,25 +1,28 @@
-"""The one-, two- and three-body terms of MBTR, computed block by block.
+"""The one-, two- and three-body terms of MBTR, from coordinates to grids, on the device.
 
-Atoms, pairs and triples of all molecules form flat lists, which are cut into calls of one fixed
-shape. No molecule is padded to the size of another, and each term compiles once.
+Molecules go up in batches of one fixed shape, with their atoms end to end. Each program lists
+the pairs or triples itself, a chunk at a time, so no molecule is padded to the size of another.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from krrjax.descriptors.broadening import Broadening, Grid, broaden, plan_broadening
-from krrjax.engine import memory
-from krrjax.engine.features import pad_rows
-from krrjax.engine.runtime import core_count, in_parallel, tiling
-from krrjax.molecules.checks import MAX_ATOMS
-from krrjax.molecules.container import Molecules
+from krrjax.descriptors.broadening import Broadening, Grid, plan_broadening
+from krrjax.engine.features import SLAB, slab_count
+from krrjax.engine.runtime import compiled
 
 # What the value of an atom, a pair and a triple can be: Z, 1/r and a cosine.
 _VALUE_RANGES = {1: (0.0, np.inf), 2: (0.0, np.inf), 3: (-1.0, 1.0)}
+# Entries are listed in runs that belong to one atom, so that one search serves a whole run.
+RUN = 4
+_TRIPLE_RUN = 8
 
 
 class Term(NamedTuple):
@@ -31,6 +34,8 @@ class Term(NamedTuple):
         rho: The broadening, in the grid's unit.
         decay: s in 1/Å, for the weight exp(−s·r) of a pair and exp(−s·perimeter) of a triple.
         threshold: The least weight that is kept.
+        power: What each sum is raised to.
+        scale: The factor after that, or None to give each molecule unit length.
     """
 
     order: int
@@ -38,213 +43,164 @@ class Term(NamedTuple):
     rho: float
     decay: float
     threshold: float
+    power: float = 1.0
+    scale: float | None = 1.0
 
 
-class Blocks(NamedTuple):
-    """The non-empty blocks of a term: block `blocks[i]` of molecule `rows[i]` is `values[i]`."""
-
-    rows: np.ndarray
-    blocks: np.ndarray
-    values: np.ndarray
-
-
-def block_elements(order: int, species_count: int) -> np.ndarray:
-    """The species of each block in DScribe's order, shape (blocks, order); a centre comes first."""
-    singles = np.arange(species_count)[:, None]
-    pairs = np.column_stack(np.triu_indices(species_count))
-    triples = np.hstack([singles.repeat(len(pairs), axis=0), np.tile(pairs, (species_count, 1))])
-    return (singles, pairs, triples)[order - 1]
-
-
-def occupied_blocks(molecules: Molecules, species: np.ndarray, order: int) -> np.ndarray:
-    """The blocks that each molecule has the atoms for, boolean of shape (n, blocks)."""
-    counts = np.zeros((len(molecules), len(species)), np.int16)
-    np.add.at(counts, (molecules.owners(), np.searchsorted(species, molecules.numbers)), 1)
-    formulas, which = np.unique(np.minimum(counts, order), axis=0, return_inverse=True)
-    members = block_elements(order, len(species))
-    needed = (members[:, :, None] == members[:, None, :]).sum(axis=2)
-    job = f"MBTR for {len(molecules):,} molecules of {len(species)} elements"
-    remedy = "Leave out molecules with rare elements, or use terms=[2]."
-    memory.require(4 * len(molecules) * len(members), job, remedy, on_host=True)
-    filled = np.ones((len(formulas), len(members)), bool)
-    for member, least in zip(members.T, needed.T, strict=True):
-        filled &= formulas[:, member] >= least
-    return filled[which.ravel()]
-
-
-def term_blocks(
-    molecules: Molecules, species: np.ndarray, term: Term, atom_weights: np.ndarray | None = None
-) -> Blocks:
-    """One term for all molecules. Each entry counts by the mean of its atoms' weights."""
-    occupied = occupied_blocks(molecules, species, term.order)
-    weights = np.ones(len(molecules.numbers)) if atom_weights is None else atom_weights
-    kinds = np.searchsorted(species, molecules.numbers).astype(np.int32)
-    # Jobs of about equal work, small enough that their lists of neighbours stay small.
-    work = np.cumsum(molecules.sizes**2) // (2 * tiling().entries)
-    jobs = np.split(np.arange(len(molecules)), np.flatnonzero(np.diff(work)) + 1)
-    first_slots = np.concatenate([[0], np.cumsum(occupied.sum(axis=1))])
-    values = np.zeros((first_slots[-1], term.grid.points))
-
-    def run(rows: np.ndarray) -> None:
-        atoms = slice(molecules.offsets[rows[0]], molecules.offsets[rows[-1] + 1])
-        job = molecules[rows]
-        links, owners, ranks = _links(
-            job, kinds[atoms], weights[atoms], occupied[rows], len(species), term
-        )
-        bounds = first_slots[rows[0] : rows[-1] + 2]
-        _add_links(values[bounds[0] : bounds[-1]], bounds - bounds[0], links, owners, ranks, term)
-
-    list(in_parallel(run, jobs, min(core_count(), 16)))
-    rows, blocks = np.nonzero(occupied)
-    return Blocks(rows, blocks, values)
-
-
-class Links(NamedTuple):
-    """e links from a centre atom to a neighbour, grouped by centre.
-
-    A pair is one link, and a triple is two links of one centre. A slot is one occupied block of
-    one molecule.
+class Batch(NamedTuple):
+    """Molecules, padded with zeros to a atoms and m molecules.
 
     Attributes:
-        vectors: From centre to neighbour in Å, shape (e, 3). For single atoms, (Z, 0, 0).
-        weights: Of the centre and of the neighbour, shape (e, 2).
-        kinds: The neighbour's species, shape (e,).
-        slots: The slot to add to, shape (e, 1); for triples, by the other neighbour's species.
+        atoms: x, y and z in Å, and the atom's weight, shape (4, a).
+        numbers: Atomic numbers, shape (a,).
+        kinds: Each atom's element, counted among those of its own molecule, shape (a,).
+        sizes, species: How many atoms and elements each molecule has, shape (m,).
     """
 
-    vectors: Any
-    weights: Any
+    atoms: Any
+    numbers: Any
     kinds: Any
-    slots: Any
+    sizes: Any
+    species: Any
 
 
-def _neighbours(molecules: Molecules, term: Term) -> tuple[np.ndarray, np.ndarray]:
-    """The atoms that can share an entry above the threshold: centres in order, and their ends."""
-    if term.order == 1:
-        return np.arange(len(molecules.numbers)), np.arange(len(molecules.numbers))
+def block_count(order: int, species: Any) -> Any:
+    """The blocks of a term, for a number of elements."""
+    return (species if order != 2 else 1) * (species * (species + 1) // 2 if order > 1 else 1)
+
+
+def term_values(batch: Batch, term: Term, pairs: int, slots: int) -> jax.Array:
+    """The blocks of each molecule's own elements, one after another: (slots · slabs, SLAB).
+
+    The batch must have at most `pairs` ordered pairs of atoms, and `slots` such blocks.
+    """
+    plan = plan_broadening(term.grid, term.rho, *_VALUE_RANGES[term.order])
     cuts = term.decay > 0 and term.threshold > 0
     # No side of a triangle is longer than half its perimeter.
-    reach = -np.log(term.threshold) / term.decay / (term.order - 1) if cuts else np.inf
-    owners = molecules.owners()
-    starts = molecules.offsets[owners]
-    counts = molecules.sizes[owners] if term.order == 3 else np.arange(len(owners)) - starts
-    centres = np.repeat(np.arange(len(owners)), counts)
-    ends = np.arange(len(centres)) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
-    squared = sum((axis[ends] - axis[centres]) ** 2 for axis in molecules.positions.T)
-    near = (squared <= reach**2 * (1 + 1e-9)) & (centres != ends)
-    return centres[near], ends[near]
+    reach = -np.log(term.threshold) / term.decay / 2 if cuts else np.inf
+    numbers = np.array([term.decay, term.threshold, reach, term.power, term.scale or 1.0])
+    shape = term.order, pairs, slots, term.power != 1, term.scale is None
+    return _term_values(batch, plan, numbers, *shape)
 
 
-def _links(
-    molecules: Molecules,
-    kinds: np.ndarray,
-    weights: np.ndarray,
-    occupied: np.ndarray,
-    species_count: int,
-    term: Term,
-) -> tuple[Links, np.ndarray, np.ndarray]:
-    """The links, the molecule of each, and how many links of its centre come before it."""
-    centres, ends = _neighbours(molecules, term)
-    owners = molecules.owners()[centres]
-    pair = np.zeros((species_count, species_count), int)
-    low, high = np.triu_indices(species_count)
-    pair[low, high] = pair[high, low] = np.arange(len(low))
-    vectors = molecules.positions.take(ends, axis=0) - molecules.positions.take(centres, axis=0)
-    if term.order == 1:
-        vectors[:, 0], blocks = molecules.numbers, kinds[:, None]
-    elif term.order == 2:
-        blocks = pair[kinds[centres], kinds[ends], None]
-    else:
-        blocks = kinds[centres, None] * len(low) + pair.take(kinds[ends], axis=0)
-    slots = (np.cumsum(occupied, dtype=np.int32) - 1).take(
-        blocks + owners[:, None] * occupied.shape[1]
-    )
-    counts = np.bincount(centres)
-    ranks = np.arange(len(centres)) - (np.cumsum(counts) - counts)[centres]
-    both = np.column_stack([weights[centres], weights[ends]])
-    return Links(vectors, both, kinds[ends], slots), owners, ranks
-
-
-def _add_links(
-    sums: np.ndarray,
-    first_slots: np.ndarray,
-    links: Links,
-    owners: np.ndarray,
-    ranks: np.ndarray,
-    term: Term,
-) -> None:
-    """Add all entries to `sums` (slots, points), in calls as full as their shape allows."""
-    entries = tiling().entries
-    link_room = max(entries // 4, 2 * MAX_ATOMS)
-    slot_room = max(entries // 64, 1 << int(np.diff(first_slots).max()).bit_length())
-    # A link makes one triple with each earlier link of its centre.
-    counts = ranks if term.order == 3 else np.ones_like(ranks)
-    ends = np.cumsum(counts)
-    plan = jax.device_put(plan_broadening(term.grid, term.rho, *_VALUE_RANGES[term.order]))
-    cutoff = np.array([term.decay, term.threshold], float)
-    start = 0
-    while start < len(owners):
-        base, first_slot = start - ranks[start] * (term.order == 3), first_slots[owners[start]]
-        done = ends[start] - counts[start]
-        fitting = np.searchsorted(first_slots, first_slot + slot_room, side="right") - 1
-        stop = min(
-            base + link_room,
-            np.searchsorted(owners, fitting),
-            np.searchsorted(ends, done + entries, side="right"),
-        )
-        window = Links(*(pad_rows(field[base:stop], link_room) for field in links))
-        later = np.arange(start - base, stop - base, dtype=np.int32).repeat(counts[start:stop])
-        # Entry number + shift of its later link = its earlier link.
-        shifts = np.arange(stop - base) - ends[base:stop] + done
-        room = entries if term.order == 3 else link_room
-        added = term_sums(
-            window._replace(slots=window.slots - np.int32(first_slot)),
-            pad_rows(later, room),
-            pad_rows(shifts.astype(np.int32), link_room),
-            len(later),
-            cutoff,
-            plan,
-            term.order,
-            slot_room,
-        )
-        last_slot = first_slots[owners[stop - 1] + 1]
-        sums[first_slot:last_slot] += np.asarray(added)[: last_slot - first_slot]
-        start = stop
-
-
-@partial(jax.jit, static_argnums=(6, 7))
-def term_sums(
-    links: Links,
-    later: jax.Array,
-    shifts: jax.Array,
-    count: int,
-    cutoff: jax.Array,
+@partial(compiled, static_argnums=(3, 4, 5, 6, 7))
+def _term_values(
+    batch: Batch,
     plan: Broadening,
+    numbers: jax.Array,
     order: int,
-    slot_count: int,
+    pairs: int,
+    slots: int,
+    powered: bool,
+    unit: bool,
 ) -> jax.Array:
-    """The first `count` entries, broadened and summed into shape (slot_count, points)."""
-    decay, threshold = cutoff
-    index = jnp.arange(len(later), dtype=jnp.int32)
-    real = index < count
-    x, y, z = links.vectors.T
-    lengths = jnp.sqrt(x * x + y * y + z * z)
+    chex.assert_shape(batch.atoms, (4, len(batch.kinds)))
+    decay, threshold, reach, power, scale = numbers
+    owners, places, real = _listed(batch.sizes, 0, len(batch.kinds), 1)
+    blocks = block_count(order, batch.species)
+    first_slots, species = _at(_starts(blocks), owners), _at(batch.species, owners)
     if order == 3:
-
-        def at(values: jax.Array, where: Any) -> jax.Array:
-            return values.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-        earlier = jnp.where(real, index + at(shifts, later), 0)
-        a, b = at(lengths, later), at(lengths, earlier)
-        sides = [(at(axis, later), at(axis, earlier)) for axis in (x, y, z)]
-        values = jnp.clip(sum(u * v for u, v in sides) / (a * b), -1, 1)
-        extents = a + b + jnp.sqrt(sum((u - v) ** 2 for u, v in sides))
-        shares = (at(links.weights.sum(axis=1), later) + at(links.weights[:, 1], earlier)) / 3
-        slots = at(links.slots, (later, at(links.kinds, earlier)))
+        counts, entries = _triples(batch, places, _at(batch.sizes, owners) * real, reach, pairs)
     else:
-        values, extents = (lengths, jnp.zeros_like(x)) if order == 1 else (1 / lengths, lengths)
-        shares, slots = links.weights.mean(axis=1), links.slots[:, 0]
-    falloff = jnp.exp(-decay * extents)
-    weights = jnp.where(real & (falloff >= threshold), falloff * shares, 0)
-    slots = jnp.where(real, slots, 0)
-    return broaden(values, weights, slots, slot_count, plan)
+        counts, entries = (
+            (places if order == 2 else 1) * real,
+            partial(_pairs, batch, places, order),
+        )
+    run = (1, RUN, _TRIPLE_RUN)[order - 1]
+    chunk = len(batch.kinds) if order == 1 else pairs // (4 if order == 2 else 1)
+
+    def add_chunk(index: jax.Array, sums: Any) -> Any:
+        centres, ranks, listed = _listed(counts, index * (chunk // run), chunk, run)
+        values, extents, shares, first, second = entries(centres, ranks * listed)
+        own, low, high = (
+            _at(species, centres),
+            jnp.minimum(first, second),
+            jnp.maximum(first, second),
+        )
+        block = low if order == 1 else low * own - low * (low + 1) // 2 + high
+        if order == 3:
+            block += _at(batch.kinds, centres) * block_count(2, own)
+        falloff = jnp.exp(-decay * extents)
+        weights = jnp.where(listed & (falloff >= threshold), falloff * shares, 0)
+        return plan.add(sums, values, weights, (_at(first_slots, centres) + block) * listed)
+
+    chunks = -(-(-(-counts // run)).sum(dtype=jnp.int32) // (chunk // run))
+    values = plan.on_grid(lax.fori_loop(jnp.int32(0), chunks, add_chunk, plan.no_sums(slots)))
+    # Twice as fast as `**` on a CPU.
+    values = jnp.exp(power * jnp.log(values)) if powered else values
+    if unit:
+        owners = _listed(blocks, 0, slots, 1)[0]
+        squares = jax.ops.segment_sum(jnp.square(values).sum(axis=1), owners, len(blocks))
+        scale = _at(jnp.where(squares > 0, squares, 1) ** -0.5, owners)[:, None]
+    spare = slab_count(values.shape[1]) * SLAB - values.shape[1]
+    return jnp.pad(values * scale, ((0, 0), (0, spare))).reshape(-1, SLAB)
+
+
+# For entries given by a centre atom and a rank: the value, the length that its weight decays with,
+# the mean weight of its atoms, and the kinds of its two ends.
+_Entries = tuple[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array]
+
+
+def _pairs(
+    batch: Batch, places: jax.Array, order: int, centres: jax.Array, ranks: jax.Array
+) -> _Entries:
+    """An atom with each earlier one of its molecule, or with itself for `order` 1."""
+    ends = centres if order == 1 else centres - _at(places, centres) + ranks
+    *axes, weights = batch.atoms
+    lengths = jnp.sqrt(sum((_at(axis, ends) - _at(axis, centres)) ** 2 for axis in axes))
+    values = _at(batch.numbers, centres).astype(float) if order == 1 else 1 / lengths
+    shares = (_at(weights, centres) + _at(weights, ends)) / 2
+    return values, lengths, shares, _at(batch.kinds, centres), _at(batch.kinds, ends)
+
+
+def _triples(
+    batch: Batch, places: jax.Array, sizes: jax.Array, reach: jax.Array, pairs: int
+) -> tuple[jax.Array, Callable[[jax.Array, jax.Array], _Entries]]:
+    """How many triples each atom is the centre of, and their entries, from a neighbour list."""
+    *axes, weights = batch.atoms
+    centres, ranks, listed = _listed(sizes, 0, pairs, RUN)
+    ends = (centres - _at(places, centres) + ranks) * listed
+    vectors = [_at(axis, ends) - _at(axis, centres) for axis in axes]
+    squared = sum(axis**2 for axis in vectors)
+    near = listed & (ends != centres) & (squared <= reach**2 * (1 + 1e-9))
+    before = _starts(near.astype(jnp.int32))
+    chosen = (
+        jnp.zeros_like(ends)
+        .at[jnp.where(near, before, pairs)]
+        .set(jnp.arange(pairs, dtype=jnp.int32), mode="drop")
+    )
+    columns = [*vectors, jnp.sqrt(squared), _at(weights, ends), _at(batch.kinds, ends)]
+    links = lax.optimization_barrier([_at(column, chosen) for column in columns])
+    counts = jax.ops.segment_sum(near.astype(jnp.int32), centres, len(sizes))
+    first_links = _starts(counts)
+
+    def entries(centres: jax.Array, ranks: jax.Array) -> _Entries:
+        # Pairs of links are counted (1, 0), (2, 0), (2, 1), (3, 0) and so on.
+        later = (0.5 + jnp.sqrt(0.5 + 2.0 * ranks.astype(float))).astype(jnp.int32)
+        both, start = (later, ranks - later * (later - 1) // 2), _at(first_links, centres)
+        u, v = ([_at(one, jnp.minimum(start + at, pairs - 1)) for one in links] for at in both)
+        cosines = jnp.clip(sum(u[k] * v[k] for k in range(3)) / (u[3] * v[3]), -1, 1)
+        perimeters = u[3] + v[3] + jnp.sqrt(sum((u[k] - v[k]) ** 2 for k in range(3)))
+        return cosines, perimeters, (_at(weights, centres) + u[4] + v[4]) / 3, u[5], v[5]
+
+    return counts * (counts - 1) // 2, entries
+
+
+def _listed(counts: jax.Array, first_run: Any, room: int, run: int) -> tuple[jax.Array, ...]:
+    """Part of a list in which owner i has `counts[i]` entries, padded to whole runs.
+
+    Gives each place's owner, its rank among that owner's, and whether it is an entry at all.
+    """
+    runs = -(-counts // run)
+    starts, index = _starts(runs), first_run + jnp.arange(room // run, dtype=jnp.int32)
+    owners = jnp.searchsorted(starts, index, side="right").astype(jnp.int32) - 1
+    ranks = ((index - _at(starts, owners)) * run)[:, None] + jnp.arange(run, dtype=jnp.int32)[None]
+    return owners.repeat(run), ranks.ravel(), (ranks < _at(counts, owners)[:, None]).ravel()
+
+
+def _starts(counts: jax.Array) -> jax.Array:
+    return jnp.cumsum(counts, dtype=jnp.int32) - counts
+
+
+def _at(values: jax.Array, where: jax.Array) -> jax.Array:
+    return values.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)

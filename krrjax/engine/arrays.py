@@ -1,7 +1,11 @@
-"""Checks on arrays from users, with errors that name the argument and the row."""
+"""Checks on arrays and numbers from users, with errors that name the argument and the row."""
+
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from krrjax.engine.runtime import by_rows
 
 
 def finite_matrix(name: str, values: ArrayLike) -> np.ndarray:
@@ -20,6 +24,15 @@ def finite_matrix(name: str, values: ArrayLike) -> np.ndarray:
 def first_bad_row(array: np.ndarray) -> int | None:
     """The first row with a NaN or an infinity, found without a temporary of the array's size."""
     rows = array.reshape(len(array), -1)
-    with np.errstate(invalid="ignore", over="ignore"):
-        suspects = np.flatnonzero(~np.isfinite(rows.sum(axis=1)))
+    sums = by_rows(np.errstate(invalid="ignore", over="ignore")(lambda part: part.sum(1)), rows)
+    suspects = np.flatnonzero(~np.isfinite(sums))
     return next((int(row) for row in suspects if not np.isfinite(rows[row]).all()), None)
+
+
+def check_positive(name: str, value: object, *, or_zero: bool = False) -> float:
+    """`value` as a float, if it is finite and above zero (or zero, where that is allowed)."""
+    number = float(value) if isinstance(value, Real) else np.nan
+    if not (np.isfinite(number) and (number > 0 or (or_zero and number == 0))):
+        bound = "0 or more" if or_zero else "above 0"
+        raise ValueError(f"{name} must be a finite number {bound}, not {value}.")
+    return number

@@ -5,72 +5,130 @@ import hashlib
 import time
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from krrjax.engine.pace import Pace
+from krrjax.engine.cholesky import Vectors
+from krrjax.engine.runtime import compiled
 from krrjax.engine.system import System
+from krrjax.support.events import Listener, Stepped
 from krrjax.support.files import cache_folder, replacing
 
 MAX_ITERATIONS = 5000
 CHECKPOINT_SECONDS = 30.0
 # A solve is given up when this many steps have not improved on its best residual.
 _PATIENCE = 300
+# Enough to tell that a λ is not the best.
+_RANKING_TOLERANCE = 3e-3
+
+
+class Systems(NamedTuple):
+    """What is solved at once: for each λ, t targets on all rows and then on the leading rows.
+
+    Attributes:
+        targets: Shape (λ, 2, t, rows).
+        kept: The rows of each system, boolean of that shape.
+        shifts: λ less the matrix's own, shape (λ, 2, t, 1).
+        choosing: The rows whose errors choose λ, boolean of shape (rows,).
+    """
+
+    targets: Any
+    kept: Any
+    shifts: Any
+    choosing: Any
+
+
+class _State(NamedTuple):
+    """`misfit` is y − (K + λI)α: the residual on kept rows, and the error on the others."""
+
+    solution: Any
+    misfit: Any
+    direction: Any
+    change: Any
+    energy: Any
 
 
 def conjugate_gradients(
     system: System,
-    sides: np.ndarray,
-    masks: np.ndarray,
-    precondition: Callable[[np.ndarray], np.ndarray],
+    systems: Systems,
+    precondition: Callable[[Vectors], jax.Array],
     tol: float,
-    pace: Pace,
-) -> tuple[np.ndarray, int]:
-    """Solve for each vector of `sides` on the rows that its mask keeps.
-
-    Gives the solutions and the number of steps. The caller checks the true residual.
-    """
-    checkpoint = _Checkpoint(system, sides)
-    solution = checkpoint.load()
-    residual = sides.copy()
+    report: Listener,
+) -> tuple[np.ndarray, int, int]:
+    """The solutions, the index of the best λ, and the steps. The caller checks the residual."""
+    targets = np.asarray(systems.targets)
+    checkpoint, zeros = _Checkpoint(system, targets), np.zeros(targets.shape)
+    solution, misfit = checkpoint.load(), targets
     if solution.any():
-        residual -= system.times(solution, pace.passed) * masks
-    # A margin for the drift between the recurrence's residual and the true one.
-    goals = 0.8 * tol * np.linalg.norm(sides, axis=1)
-    direction, previous, change = np.zeros_like(sides), np.zeros(len(sides)), np.zeros_like(sides)
-    best, best_step, step = np.inf, 0, 0
-    while step < min(MAX_ITERATIONS, best_step + _PATIENCE):
-        excess = _ratio(np.linalg.norm(residual, axis=1), goals)
-        if not 1 < excess.max() < np.inf:
+        product = system.times(system.upload(solution.reshape(-1, targets.shape[-1])), report)
+        misfit = targets - product.reshape(targets.shape) - systems.shifts * solution
+    state = jax.device_put(_State(solution, misfit, zeros, zeros, zeros[..., :1]))
+    least, least_step, step = np.inf, 0, 0
+    while True:
+        residual, *measures = _measure(state, systems, system.side)
+        relative, errors = jax.device_get(measures)
+        best = int(np.nan_to_num(errors, nan=np.inf).argmin())
+        goals = np.where(np.arange(len(errors)) == best, tol, max(tol, _RANKING_TOLERANCE))
+        # A margin for the drift between the recurrence's residual and the true one.
+        excess = np.nan_to_num(relative / (0.8 * goals[:, None, None, None]))
+        if excess.max() <= 1 or step >= min(MAX_ITERATIONS, least_step + _PATIENCE):
             break
-        if (missing := np.log10(excess.max())) < best:
-            best, best_step = missing, step
-        pace.reached(best, step)
-        preconditioned = precondition(residual)
-        # Polak and Ribière's form, which bears a float32 preconditioner's rounding.
-        momentum = _ratio(_dots(preconditioned, change), previous)
-        direction = preconditioned + momentum[:, None] * direction
-        product = system.times(direction, pace.passed) * masks
-        previous = _dots(preconditioned, residual)
-        length = _ratio(previous, _dots(direction, product)) * (excess > 1e-3)
-        change = -length[:, None] * product
-        solution += length[:, None] * direction
-        residual += change
+        if excess.max() < least:
+            least, least_step = excess.max(), step
+        report(Stepped(step, float(least)))
+        state, direction = _turn(state, systems, precondition(residual), system.side)
+        state = _advance(state, systems, system.times(direction, report), relative > 1e-3 * tol)
         step += 1
-        checkpoint.save(solution)
-    pace.reached(0, step)
+        checkpoint.save(state.solution)
+    report(Stepped(step, 1.0))
     checkpoint.remove()
-    return solution, step
+    return np.asarray(state.solution), best, step
 
 
-def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", left, right)
+@partial(compiled, static_argnums=2)
+def _measure(state: _State, systems: Systems, side: int) -> tuple[Vectors, jax.Array, jax.Array]:
+    """The residuals, their relative norms, and each λ's error on the choosing rows."""
+    residual, targets = state.misfit * systems.kept, systems.targets * systems.kept
+    relative = jnp.sqrt(_ratio(_dots(residual, residual), _dots(targets, targets)))
+    errors = jnp.abs(state.misfit[:, 1] * systems.choosing).sum(axis=(1, 2))
+    return _cut(residual, side), relative, errors
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom != 0)
+@partial(compiled, static_argnums=3)
+def _turn(
+    state: _State, systems: Systems, preconditioned: jax.Array, side: int
+) -> tuple[_State, Vectors]:
+    preconditioned = preconditioned.reshape(state.misfit.shape) * systems.kept
+    # Polak and Ribière's form, which bears a float32 preconditioner's rounding.
+    momentum = _ratio(_dots(preconditioned, state.change), state.energy)
+    direction = preconditioned + momentum * state.direction
+    energy = _dots(preconditioned, state.misfit)
+    return state._replace(direction=direction, energy=energy), _cut(direction, side)
+
+
+@compiled
+def _advance(state: _State, systems: Systems, product: jax.Array, moving: jax.Array) -> _State:
+    product = product.reshape(state.misfit.shape) + systems.shifts * state.direction
+    length = _ratio(state.energy, _dots(state.direction, product)) * moving
+    solution, change = state.solution + length * state.direction, -length * product
+    return state._replace(solution=solution, misfit=state.misfit + change, change=change)
+
+
+def _cut(vectors: jax.Array, side: int) -> Vectors:
+    return jnp.split(vectors.reshape(-1, vectors.shape[-1]), side, axis=1)
+
+
+def _dots(left: jax.Array, right: jax.Array) -> jax.Array:
+    return (left * right).sum(axis=-1, keepdims=True)
+
+
+def _ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
+    return jnp.where(bottom != 0, top / bottom, 0)
 
 
 class _Checkpoint:
@@ -79,12 +137,12 @@ class _Checkpoint:
     It is only ever a starting point, so a stale or foreign one costs steps and no accuracy.
     """
 
-    def __init__(self, system: System, sides: np.ndarray) -> None:
+    def __init__(self, system: System, targets: np.ndarray) -> None:
         # Rounded, because the last bits of a tuned σ differ between runs on a GPU.
         settings = f"{system.kernel.name} {system.kernel.sigma:.5g} {system.lam:.5g}"
-        problem = hashlib.sha256(settings.encode() + sides.tobytes())
+        problem = hashlib.sha256(settings.encode() + targets.tobytes())
         self.path: Path = cache_folder() / "checkpoints" / f"{problem.hexdigest()[:32]}.npz"
-        self.devices, self.shape = system.devices, sides.shape
+        self.devices, self.shape = system.devices, targets.shape
         self.in_charge = system.devices.all[0].process_index == jax.process_index()
         self.saved_at = time.monotonic()
 
@@ -96,7 +154,7 @@ class _Checkpoint:
         # Hosts may share no disk, so all start from what the first one found.
         return self.devices.gather(solution)[0]
 
-    def save(self, solution: np.ndarray) -> None:
+    def save(self, solution: jax.Array) -> None:
         if self.in_charge and time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS:
             # A full disk must not end a solve that may well finish.
             with contextlib.suppress(OSError):

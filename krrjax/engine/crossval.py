@@ -1,202 +1,160 @@
-"""Exact cross-validation over a grid of σ and λ, from one matrix of distances."""
+"""Exact cross-validation: the errors of all folds and all λ, from one or two factors of K."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from krrjax.engine import band as banded
-from krrjax.engine import memory
-from krrjax.engine.features import in_steps, pad_rows
-from krrjax.engine.runtime import float64, in_parallel, matmul, tile_workers, tiling
+from krrjax.engine.cholesky import Factor
+from krrjax.engine.features import pad_rows
+from krrjax.engine.lanczos import LeaveOut, shifted_solutions
+from krrjax.engine.runtime import compiled
+from krrjax.engine.system import download
 
 # Training and test rows.
-Fold = tuple[np.ndarray, np.ndarray]
+Split = tuple[np.ndarray, np.ndarray]
+
+# With more folds times targets, a factor for each λ is cheaper than Lanczos' vectors.
+MOST_VECTORS = 128
+# A λ₀ is this far under the largest λ that it serves.
+_REACH = 30
+_TOLERANCE = 1e-7
 
 
-class _Layout(NamedTuple):
-    """A fold's rows by tile. Padding is −1, and comes first so that it is never reduced."""
+class Folds(NamedTuple):
+    """Folds that leave out disjoint rows, so that they can advance together.
 
-    rows: np.ndarray
-    band: int
-    padding: int
+    Attributes:
+        labels: For each row, the fold that leaves it out, counted from 0, or −1.
+        weights: What each row's error counts for in the score; 0 if it is not tested.
+    """
+
+    labels: np.ndarray
+    weights: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray, longest: int) -> "_Layout":
-        size, band = _tile_and_band(longest)
-        padding = -(-longest // size) * size - len(rows)
-        return cls(np.concatenate([np.full(padding, -1), rows]).reshape(-1, size), band, padding)
+    def of(cls, splits: Sequence[Split], count: int) -> tuple[np.ndarray, list[Self]]:
+        """The rows that any splits need, and the splits as sets of folds on those rows.
 
-    def spread(self, values: np.ndarray) -> jax.Array:
-        """Values of shape (rows, k) as k padded rows."""
-        return jnp.asarray(np.pad(values.T, ((0, 0), (self.padding, 0))))
+        A row that a split uses twice, as a bootstrap does, is there twice.
+        """
+        copies = np.zeros(count, int)
+        for split in splits:
+            np.maximum(copies, np.bincount(np.concatenate(split), minlength=count), out=copies)
+        rows = np.repeat(np.arange(count), copies)
+        copy = np.arange(len(rows)) - (np.cumsum(copies) - copies)[rows]
+        sets: list[Self] = []
+        for train, test in splits:
+            trained, tested = (np.bincount(part, minlength=count)[rows] for part in (train, test))
+            out = copy >= trained
+            if not sets or (sets[-1].labels[out] >= 0).any():
+                sets.append(cls(np.full(len(rows), -1), np.zeros(len(rows))))
+            sets[-1].labels[out] = sets[-1].labels.max() + 1
+            sets[-1].weights[out & (copy < trained + tested)] = 1 / len(test) / len(splits)
+        return rows, sets
+
+    def arranged(self, order: np.ndarray, length: int) -> Self:
+        """For the rows in `order`, padded to `length`."""
+        labels = pad_rows(self.labels[order] + 1, length) - 1
+        return type(self)(labels, pad_rows(self.weights[order], length))
+
+    def training_means(self, targets: np.ndarray) -> np.ndarray:
+        """For targets (n, t) of the real rows, their mean outside each fold: (folds, t)."""
+        bins = self.labels[: len(targets)] + 1
+        sums = np.column_stack([np.bincount(bins, column) for column in targets.T])[1:]
+        return (targets.sum(axis=0) - sums) / (len(targets) - np.bincount(bins)[1:, None])
 
 
-def search_bytes(count: int, folds: Sequence[Fold] | None) -> int:
-    """What `cross_validate` needs on the device, beyond the distances."""
-    longest = _longest(count, folds)
-    size, band = _tile_and_band(longest)
-    side = -(-longest // size) * size
-    return 8 * (side * side + 12 * side * max(size, band)) + memory.triangle_bytes(side, size) // 4
-
-
-@float64()
 def cross_validate(
-    distances: np.ndarray | jax.Array,
+    factor_at: Callable[[float], Factor | None],
     targets: np.ndarray,
-    folds: Sequence[Fold] | None,
-    rates: Sequence[float],
+    sets: Sequence[Folds],
     lams: np.ndarray,
     center: bool,
-    advance: Callable[[float], None] = lambda amount: None,
 ) -> np.ndarray:
-    """The held-out mean absolute error of each cell, averaged over targets and then folds.
+    """The held-out mean absolute error for each λ; infinite where K + λI has no factor.
 
     Args:
-        distances: Shape (n, n); the kernel is exp(−rate · distance).
-        targets: Shape (n, t).
-        folds: The splits, or None for leave-one-out.
-        rates: One `Kernel.rate` for each σ.
-        lams: The values of λ.
+        factor_at: Gives the factor of K + λI.
+        targets: Shape (n, t), in the order of the factor's rows.
         center: Whether each fold subtracts the mean of its training targets.
-        advance: Called with the share of a rate that has just been finished.
-
-    Returns:
-        Shape (rates, lams). A cell whose matrix is not positive definite is infinite.
     """
-    on_device = jax.device_put(distances)
-    splits: Sequence[Fold | None] = [None] if folds is None else folds
-    longest = _longest(len(targets), folds)
+    errors = np.full(len(lams), np.nan)
+    one_by_one = max(folds.labels.max() + 1 for folds in sets) * targets.shape[1] > MOST_VECTORS
+    lowest, stuck = 0.0, False
+    while len(todo := np.flatnonzero(np.isnan(errors))):
+        least, most = lams[todo].min(), lams[todo].max()
+        pole = max(most / _REACH, np.sqrt(least * most), lowest)
+        if exact := one_by_one or stuck or pole >= most * (1 - 1e-9):
+            pole, todo = most, todo[lams[todo] == most]
+        factor, scores = factor_at(pole), np.zeros(len(todo))
+        for folds in sets:
+            blocks = factor and factor.held_out(folds.labels)
+            if factor is None or blocks is None:
+                # A smaller λ is no nearer to positive definite, and a larger one may be.
+                errors[np.isnan(errors) & (lams <= pole)], lowest = np.inf, 3 * pole
+                scores[:] = errors[todo]
+                break
+            means = folds.training_means(targets) * center
+            if exact:
+                scores += _exact_error(factor, blocks, folds, targets, means)
+                continue
+            wanted = np.where(np.isnan(errors), lams - pole, 0)
+            scores += shifted_errors(factor, blocks, folds, targets, means, wanted)[todo]
+        errors[todo] = np.where(exact & np.isnan(scores), np.inf, scores)
+        stuck = factor is not None and bool(np.isnan(errors[todo]).all())
+        del factor, blocks
+    return errors
 
-    def run(job: tuple[float, Fold | None]) -> np.ndarray:
-        rate, fold = job
-        if fold is None:
-            return _leave_one_out(on_device, targets, rate, lams, center)
-        return _one_fold(on_device, targets, fold, longest, rate, lams, center)
 
-    workers = int(min(memory.free_bytes() / search_bytes(len(targets), folds), tile_workers()))
-    errors = []
-    for found in in_parallel(run, itertools.product(rates, splits), workers):
-        errors.append(found)
-        advance(1 / len(splits))
-    table = np.reshape(errors, (len(rates), len(splits), len(lams))).mean(axis=1)
-    return np.where(np.isfinite(table), table, np.inf)
+def _exact_error(
+    factor: Factor, blocks: Factor, folds: Folds, targets: np.ndarray, means: np.ndarray
+) -> float:
+    """At the factor's own λ. The residuals of a constant tell what each fold's mean does."""
+    offset = means.mean(axis=0)
+    columns = pad_rows(np.column_stack([targets - offset, np.ones(len(targets))]), len(folds[0]))
+    vectors = jax.device_put(np.split(columns.T, len(factor.rows), axis=1))
+    residuals = download(blocks.solve(factor.solve(vectors)))
+    residuals = residuals[:-1] - (means - offset)[folds.labels].T * residuals[-1]
+    return float(np.abs(residuals).mean(axis=0) @ folds.weights)
 
 
-def _longest(count: int, folds: Sequence[Fold] | None) -> int:
-    return count if folds is None else max(len(train) for train, _ in folds)
-
-
-def _one_fold(
-    distances: jax.Array,
+def shifted_errors(
+    factor: Factor,
+    blocks: Factor,
+    folds: Folds,
     targets: np.ndarray,
-    fold: Fold,
-    longest: int,
-    rate: float,
-    lams: np.ndarray,
-    center: bool,
+    means: np.ndarray,
+    shifts: np.ndarray,
+    rough_tol: float | None = None,
 ) -> np.ndarray:
-    train, test = fold
-    layout = _Layout.of(train, longest)
-    offset = targets[train].mean(axis=0) * center
-    panels, sides = _reduce(distances, layout, rate), layout.spread(targets[train] - offset)
-    weights = _solve(panels, _factors(panels, lams), sides, len(lams))
-    predicted = _predict(distances, layout, test, rate, weights)[:, : len(lams) * len(sides)]
-    predicted = predicted.reshape(len(test), len(lams), -1)
-    return np.abs(predicted + offset - targets[test, None]).mean(axis=(0, 2))
+    """The error at λ₀ + each shift; NaN where its residual did not reach the tolerance."""
+    out = (folds.labels == np.arange(len(means))[:, None]).repeat(targets.shape[1], axis=0)
+    centred = (targets.T - means[..., None]).reshape(len(out), -1)
+    vectors = pad_rows(centred.T, out.shape[1]).T
+    operator, side = leaving_out(factor, blocks, out), len(factor.rows)
+    # A multiple of four shifts, so that few lengths of grid compile anew.
+    padded = pad_rows(shifts, -(-len(shifts) // 4) * 4)[:, None]
+    parts, kept = jax.device_put((np.split(vectors, side, axis=1), ~out))
+    tol = rough_tol or _TOLERANCE
+    solutions, residuals = shifted_solutions(
+        operator.for_many_solves(), parts, kept, padded, tol, patient=bool(rough_tol)
+    )
+    errors = np.asarray(_weighted_errors(solutions, parts, kept, folds.weights)) / targets.shape[1]
+    return np.where(residuals <= tol, errors, np.nan)[: len(shifts)]
 
 
-def _leave_one_out(
-    distances: jax.Array, targets: np.ndarray, rate: float, lams: np.ndarray, center: bool
-) -> np.ndarray:
-    """With A = (K + λI)⁻¹, row i's held-out residual is (Ay)ᵢ / Aᵢᵢ."""
-    count = len(targets)
-    layout = _Layout.of(np.arange(count), count)
-    panels = _reduce(distances, layout, rate)
-    targets = targets - targets.mean(axis=0) * center
-    sides = np.column_stack([targets, np.ones(count)])
-    factors = list(_factors(panels, lams))
-    weights = np.asarray(_solve(panels, factors, layout.spread(sides), len(lams)))
-    weights = weights[: len(lams) * sides.shape[1], layout.padding :].reshape(len(lams), -1, count)
-    size = layout.rows.shape[1]
-    diagonal = []
-    for start in range(0, layout.rows.size, size):
-        basis = banded.to_band_basis(panels, jnp.asarray(np.eye(size, layout.rows.size, start)))
-        diagonal.append(
-            np.vstack([banded.alone(banded.quadratic_forms, factor, basis) for factor in factors])
-        )
-    residuals = weights / np.hstack(diagonal)[: len(lams), None, layout.padding :]
-    # Leaving a row out moves the mean of the others, and the last side tells what that does.
-    shifts = -targets.T / (count - 1) * center
-    return np.abs(residuals[:, :-1] - shifts * residuals[:, -1:]).mean(axis=(1, 2))
+def leaving_out(factor: Factor, blocks: Factor, out: np.ndarray) -> LeaveOut:
+    """The operator for vectors that leave out the rows `out`, boolean of shape (k, rows)."""
+    folds = np.split(out, len(factor.rows), axis=1)[-len(blocks.rows) :]
+    return LeaveOut(factor, blocks, jax.device_put(folds))
 
 
-def _tile_and_band(count: int) -> tuple[int, int]:
-    size, band = tiling().search_tile, tiling().band
-    if count <= 192 < size:
-        return 192, 32
-    while size >= 1024 and count < 4 * size:
-        size, band = size // 2, min(band, size // 8)
-    return size, band
-
-
-@jax.jit
-def _kernel_strip(
-    distances: jax.Array, rows: jax.Array, columns: jax.Array, rate: float
+@compiled
+def _weighted_errors(
+    predictions: jax.Array, targets: list[jax.Array], kept: jax.Array, weights: jax.Array
 ) -> jax.Array:
-    values = jnp.exp(-rate * distances[rows[:, None], columns[None, :]])
-    real = (rows[:, None] >= 0) & (columns[None, :] >= 0)
-    return jnp.where(real, values, jnp.eye(len(rows), len(columns)))
-
-
-def _reduce(distances: jax.Array, layout: _Layout, rate: float) -> dict[int, banded.Panel]:
-    strips = [
-        _kernel_strip(distances, rows, layout.rows[index:].ravel(), rate)
-        for index, rows in enumerate(layout.rows)
-    ]
-    return banded.reduce_to_band(strips, layout.band, layout.padding)
-
-
-def _factors(panels: dict[int, banded.Panel], lams: np.ndarray) -> Iterator[banded.Band]:
-    """Banded factors, vmapped over as many λ at once as pays and fits."""
-    band = banded.band_of(panels)
-    fitting = int(min(memory.free_bytes() / (8 * band.diagonals.nbytes), len(lams)))
-    chunk = min(tiling().lam_chunk, max(1, fitting))
-    for values in in_steps(lams, chunk):
-        yield banded.alone(
-            banded.factor_shifts, band, np.pad(values, (0, chunk - len(values)), mode="edge")
-        )
-
-
-def _solve(
-    panels: dict[int, banded.Panel], factors: Iterable[banded.Band], sides: jax.Array, count: int
-) -> jax.Array:
-    """(K + λI)⁻¹ for `count` λ on each of k rows of `sides`: count · k rows, then rows of zeros."""
-    turned = banded.to_band_basis(panels, sides)
-    solved = np.concatenate([banded.alone(banded.solve_shifts, part, turned) for part in factors])
-    rows = solved[:count].reshape(-1, sides.shape[1])
-    # A multiple of 16 rows, so that few lengths of grid compile anew.
-    padded = jnp.asarray(pad_rows(rows, -(-len(rows) // 16) * 16))
-    return banded.from_band_basis(panels, padded)
-
-
-def _predict(
-    distances: jax.Array, layout: _Layout, test: np.ndarray, rate: float, weights: jax.Array
-) -> np.ndarray:
-    size = layout.rows.shape[1]
-    parts = [
-        _weighted_sums(distances, pad_rows(rows, size), layout.rows.ravel(), rate, weights)
-        for rows in in_steps(test, size)
-    ]
-    return np.concatenate(parts)[: len(test)]
-
-
-@jax.jit
-def _weighted_sums(
-    distances: jax.Array, rows: jax.Array, columns: jax.Array, rate: float, weights: jax.Array
-) -> jax.Array:
-    values = jnp.exp(-rate * distances[rows[:, None], columns[None, :]])
-    return matmul(jnp.where(columns[None, :] >= 0, values, 0), weights.T)
+    errors = jnp.where(kept, 0, jnp.abs(predictions - jnp.hstack(targets)))
+    return (errors * weights).sum(axis=(1, 2))

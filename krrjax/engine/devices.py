@@ -1,14 +1,13 @@
 """Deal tiles to all visible devices, and add up their results through JAX's sharding."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from krrjax.engine.features import Tile
 from krrjax.engine.runtime import default_device
 
 Item = TypeVar("Item")
@@ -32,17 +31,14 @@ class Devices:
             if device in self.local:
                 yield device, item
 
-    def copies(self, tiles: Sequence[Tile]) -> dict[Any, list[Tile]]:
-        """The same feature tiles on each local device."""
-        return {
-            device: [tile._replace(slabs=jax.device_put(tile.slabs, device)) for tile in tiles]
-            for device in self.local
-        }
+    def copies(self, arrays: Item) -> dict[Any, Item]:
+        """The same tree of JAX arrays on each local device. None moves that is there already."""
+        return {device: jax.tree.map(partial(_moved, device), arrays) for device in self.local}
 
-    def total(self, parts: Mapping[Any, Any]) -> np.ndarray:
-        """The sum of one array for each device, the same in every process."""
+    def total(self, parts: Mapping[Any, Any]) -> Any:
+        """The sum of one array for each device, on the first local one."""
         if len(self.all) == 1:
-            return np.array(parts[self.local[0]])
+            return parts[self.local[0]]
         mesh = Mesh(np.array(self.all), ("devices",))
         shards = [jax.device_put(parts[device][None], device) for device in self.local]
         stacked = jax.make_array_from_single_device_arrays(
@@ -50,20 +46,25 @@ class Devices:
             NamedSharding(mesh, PartitionSpec("devices")),
             shards,
         )
-        return np.array(_summation(mesh)(stacked).addressable_data(0))
+        return _summation(mesh)(stacked).addressable_data(0)
 
     def gather(self, values: np.ndarray) -> np.ndarray:
         """Every process's `values`, stacked once for each of its devices."""
         parts = {device: np.zeros((len(self.all), *values.shape)) for device in self.local}
         for device, part in parts.items():
             part[self.all.index(device)] = values
-        return self.total(parts)
+        return np.asarray(self.total(parts))
 
     def require_same(self, summary: Sequence[float], what: str) -> None:
         """Raise in every process unless all have the same numbers."""
         everyones = self.gather(np.array(summary))
         if not np.allclose(everyones, everyones[0], rtol=1e-6, atol=0):
             raise ValueError(f"The processes were given different {what}; each needs all of them.")
+
+
+def _moved(device: Any, leaf: Any) -> Any:
+    elsewhere = isinstance(leaf, jax.Array) and device not in leaf.devices()
+    return jax.device_put(leaf, device) if elsewhere else leaf
 
 
 @cache

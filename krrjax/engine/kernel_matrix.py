@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from krrjax.engine import memory
-from krrjax.engine.arrays import finite_matrix
+from krrjax.engine.arrays import check_positive, finite_matrix
 from krrjax.engine.distances import distance_tile
 from krrjax.engine.features import Features, Tile, dense_centre, dense_features
-from krrjax.engine.kernels import Kernel, check_kernel, check_positive
-from krrjax.engine.runtime import float64, tile_rows
+from krrjax.engine.kernels import kernel_class
+from krrjax.engine.runtime import compiled, float64, tile_rows
 from krrjax.support.progress import progress
 
 _ROWS_AT_ONCE = 8
@@ -34,7 +34,7 @@ def kernel_matrix(
     Returns:
         A float64 array of shape (n, n) or (n, m).
     """
-    function = Kernel(check_kernel(kernel), check_positive("sigma", sigma))
+    function = kernel_class(kernel)(check_positive("sigma", sigma))
     left = finite_matrix("X", X)
     right = left if Y is None else finite_matrix("Y", Y)
     if left.shape[1] != right.shape[1]:
@@ -46,16 +46,16 @@ def kernel_matrix(
     memory.require(tiles_bytes, job, remedy)
     centre = dense_centre(right)
     with float64():
-        rows = dense_features(left, centre).all_tiles(kernel)
-        columns = rows if Y is None else dense_features(right, centre).all_tiles(kernel)
+        rows = dense_features(left, centre).tiles(function.p)
+        columns = rows if Y is None else dense_features(right, centre).tiles(function.p)
         return _assemble(rows, columns, function.tile)
 
 
 @float64()
-def distance_matrix(features: Features, kernel: str) -> np.ndarray:
-    """All distances among n rows, shape (n, n): squared Euclidean, or L1 if Laplacian."""
-    tiles = features.all_tiles(kernel)
-    distances = _assemble(tiles, tiles, partial(distance_tile, kernel=kernel))
+def distance_matrix(features: Features, p: int) -> np.ndarray:
+    """All distances among n rows, shape (n, n): Σ|x − x′|ᵖ."""
+    tiles = features.tiles(p)
+    distances = _assemble(tiles, tiles, partial(distance_tile, p=p))
     np.fill_diagonal(distances, 0)
     return np.maximum(distances, 0, out=distances)
 
@@ -100,9 +100,9 @@ def _assemble(
     return matrix
 
 
-_transpose = jax.jit(jnp.transpose)
+_transpose = compiled(jnp.transpose)
 
 
-@jax.jit
+@compiled
 def _symmetric(tile: jax.Array) -> jax.Array:
     return (tile + tile.T) / 2

@@ -1,10 +1,12 @@
 """How much memory is free, and the refusal of a job that needs more."""
 
+import ctypes
 import os
 import re
 from pathlib import Path
+from typing import Any
 
-from krrjax.engine.runtime import default_device, on_cpu
+from krrjax.engine.runtime import NotEnoughMemoryError, default_device, on_cpu
 
 GIB = 2**30
 # Compiled programs, tiles in flight and the allocator's slack.
@@ -19,10 +21,6 @@ _CGROUP_LAYOUTS = {
 }
 
 
-class NotEnoughMemoryError(MemoryError):
-    """A job was refused before it started, because it would not fit."""
-
-
 def host_limits() -> dict[str, float]:
     """Free bytes under each limit on main memory, by the limit's name."""
     limits = {"this machine": _machine_bytes()}
@@ -34,11 +32,7 @@ def host_limits() -> dict[str, float]:
 def device_limits() -> dict[str, float]:
     """Free bytes under each limit on the arrays of the default device."""
     device = default_device()
-    stats = None if on_cpu() else device.memory_stats()
-    if stats:
-        limits = {f"the {device.device_kind}": stats["bytes_limit"] - stats["bytes_in_use"]}
-    else:
-        limits = host_limits()
+    limits = host_limits() if on_cpu() else {f"the {device.device_kind}": _card_bytes(device)}
     if cap := os.environ.get("KRRJAX_MEMORY_GIB"):
         if not re.fullmatch(r"\d*\.?\d+", cap):
             raise ValueError(f"KRRJAX_MEMORY_GIB must be a number such as 16, not {cap!r}.")
@@ -67,6 +61,29 @@ def triangle_bytes(count: int, tile: int, item_bytes: int = 8) -> int:
     """The size of one triangle of tiles of a `count` × `count` matrix."""
     side = -(-count // tile)
     return side * (side + 1) // 2 * tile * tile * item_bytes
+
+
+def _card_bytes(device: Any) -> float:
+    """JAX's share is of the whole card, so other programs may hold some of it."""
+    stats = device.memory_stats() or {}
+    reachable = stats.get("pool_bytes", 0) + unclaimed_bytes(device)
+    return min(stats.get("bytes_limit") or reachable, reachable) - stats.get("bytes_in_use", 0)
+
+
+def unclaimed_bytes(device: Any) -> float:
+    """What no program holds on an NVIDIA card, by its driver; infinite for other cards."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return float("inf")
+    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+    if cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device.local_hardware_id):
+        return float("inf")
+    cuda.cuCtxPushCurrent_v2(context)
+    cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+    cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
+    cuda.cuDevicePrimaryCtxRelease_v2(device.local_hardware_id)
+    return free.value
 
 
 def _machine_bytes() -> float:

@@ -4,38 +4,38 @@ Pivots are drawn in proportion to the diagonal that F does not yet explain (Chen
 and Webber 2022). Each tile of rows of F lives on one device.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, eigh
 
-from krrjax.engine.cholesky import subtract_outer
-from krrjax.engine.features import Features
-from krrjax.engine.runtime import matmul
+from krrjax.engine.cholesky import Factor, Vectors, factorise, subtract_outer
+from krrjax.engine.features import NOWHERE, Features, pad_rows
+from krrjax.engine.runtime import compiled, matmul
 from krrjax.engine.system import System
+from krrjax.support.events import Listener, Pivoted
 
 PIVOTS_AT_ONCE = 256
 
 
 class Nystrom:
-    """(F·Fᵀ + μI)⁻¹, for all rows or for the leading rows alone."""
+    """(F·Fᵀ + μI)⁻¹, for vectors in a `shape` (λ, 2, t): on all rows, then the `leading` ones."""
 
     def __init__(
         self,
         system: System,
         features: Features,
         rank: int,
-        masks: np.ndarray,
-        advance: Callable[[float], None],
+        leading: np.ndarray,
+        shape: tuple[int, ...],
+        report: Listener,
     ) -> None:
-        self.system = system
-        self.owned = list(system.devices.deal(range(system.side)))
-        self.blocks: dict[int, list[jax.Array]] = {i: [] for _, i in self.owned}
-        unexplained = system.vectors(np.ones((len(features), 1)))[0]
-        random = np.random.default_rng(0)
+        self.system, self.owned = system, list(system.devices.deal(range(system.side)))
+        blocks: dict[int, list[jax.Array]] = {i: [] for _, i in self.owned}
+        unexplained, random = system.padded(np.ones(len(features))), np.random.default_rng(0)
         width = min(PIVOTS_AT_ONCE, system.size)
         rounds = max(1, rank // width)
         for done in range(rounds):
@@ -44,88 +44,120 @@ class Nystrom:
             count = min(width, int(np.count_nonzero(unexplained)))
             chances = unexplained / unexplained.sum()
             pivots = random.choice(len(chances), count, replace=False, p=chances)
-            unexplained = np.maximum(unexplained - self._extend(features, pivots, width, done), 0)
-            self.rank = (done + 1) * width
-            advance(1 / rounds)
-        self.rows = {i: jnp.hstack(self.blocks.pop(i)) for _, i in self.owned}
+            explained = self._extend(blocks, features, pivots, width, done)
+            unexplained, self.rank = np.maximum(unexplained - explained, 0), (done + 1) * width
+            report(Pivoted(1 / rounds))
+        self.rows = {i: jnp.hstack(blocks.pop(i)) for _, i in self.owned}
         # What F leaves out acts like more ridge; counting it saves iterations.
         self.ridge = system.lam + unexplained.sum() / len(features) + 1e-12 * len(features) ** 0.5
-        distinct, self.core_of = np.unique(masks, axis=0, return_inverse=True)
-        self.cores = [self._core(mask) for mask in distinct]
-        self.masks = masks
+        self.cores = [self._core(mask) for mask in (np.ones_like(leading), leading)]
+        self.on_all_rows = jax.device_put(np.indices(shape)[1].reshape(-1, 1) == 0)
 
-    def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        parts = self.system.split(vectors)
+    def __call__(self, vectors: Vectors) -> jax.Array:
+        """By Woodbury's identity, which needs only the small matrices Fᵀ·F + μI."""
+        devices, count = self.system.devices, vectors[0].shape[0]
+        parts = devices.copies(vectors)
         projected = self._total(
-            (len(vectors), self.rank), lambda _, i: (..., _product(parts[i], self.rows[i]))
+            (count, self.rank),
+            lambda total, device, i: _add_product(total, parts[device][i], self.rows[i]),
         )
-        cores = (self.cores[index] for index in self.core_of.ravel())
-        inner = np.array(
-            [cho_solve(*pair, check_finite=False) for pair in zip(cores, projected, strict=True)]
+        solved = (core.solve([projected])[0] for core in self.cores)
+        inner = devices.copies(jnp.where(self.on_all_rows, *solved))
+        return self._total(
+            (count, self.system.side * self.system.size),
+            lambda total, device, i: _put_remainder(
+                total, i, parts[device][i], self.rows[i], inner[device], self.ridge
+            ),
         )
-        explained = self._total(
-            vectors.shape,
-            lambda _, i: ((..., self._span(i)), _product(self.rows[i], inner.T).T),
-        )
-        return (vectors - explained) * self.masks / self.ridge
 
-    def _span(self, i: int) -> slice:
-        return slice(i * self.system.size, (i + 1) * self.system.size)
+    def _total(self, shape: tuple[int, ...], add: Callable[[Any, Any, int], Any]) -> jax.Array:
+        """What `add(total, device, tile)` accumulates over all tiles, on all devices."""
+        totals = {device: jnp.zeros(shape, device=device) for device in self.system.devices.local}
+        for device, i in self.owned:
+            totals[device] = add(totals[device], device, i)
+        return self.system.devices.total(totals)
 
-    def _total(
-        self, shape: tuple[int, ...], share: Callable[[Any, int], tuple[Any, Any]]
-    ) -> np.ndarray:
-        """The sum over all tiles of `share(device, tile)`, which gives a place and values."""
-        parts = {device: np.zeros(shape) for device in self.system.devices.local}
-        for start in range(0, len(self.owned), len(parts)):
-            # One tile for each device is under way before the first is waited for.
-            turn = self.owned[start : start + len(parts)]
-            for device, (place, values) in [(device, share(device, i)) for device, i in turn]:
-                parts[device][place] += np.asarray(values)
-        return self.system.devices.total(parts)
-
-    def _core(self, mask: np.ndarray) -> tuple[np.ndarray, bool]:
+    def _core(self, mask: np.ndarray) -> Factor:
+        masks = np.split(mask, self.system.side)
         gram = self._total(
-            (self.rank, self.rank), lambda _, i: (..., _gram(self.rows[i], mask[self._span(i)]))
+            (self.rank, self.rank), lambda total, _, i: _add_gram(total, self.rows[i], masks[i])
         )
-        gram[np.diag_indices(self.rank)] += self.ridge
-        return cho_factor(gram, overwrite_a=True)
+        if core := factorise(lambda i, j: _add_ridge(gram, self.ridge), [0]):
+            return core
+        raise self.system.failure("K + λI is not positive definite")
 
-    def _extend(self, features: Features, pivots: np.ndarray, width: int, done: int) -> np.ndarray:
+    def _extend(
+        self,
+        blocks: dict[int, list[jax.Array]],
+        features: Features,
+        pivots: np.ndarray,
+        width: int,
+        done: int,
+    ) -> np.ndarray:
         """Add `width` columns to F, and give the diagonal that they explain."""
-        system = self.system
+        system, devices = self.system, self.system.devices
+        homes, places = np.divmod(pad_rows(pivots + system.size, width), system.size)
+        wanted = {i: np.where(homes == i + 1, places, NOWHERE) for i in blocks}
 
-        def pivot_rows(tiles: Mapping[int, jax.Array]) -> np.ndarray:
-            def share(device: Any, i: int) -> tuple[np.ndarray, jax.Array]:
-                here = np.flatnonzero(pivots // system.size == i)
-                return here, np.asarray(tiles[i])[pivots[here] % system.size]
+        def at_pivots(tile: Callable[[int], jax.Array]) -> jax.Array:
+            return self._total(
+                (width, width), lambda total, _, i: _add_rows(total, tile(i), wanted[i])
+            )
 
-            return self._total((width, width), share)
-
-        chosen = system.devices.copies(
-            list(features.tiles(system.order[pivots], width, system.kernel.name))
-        )
-        earlier = [pivot_rows({i: row[k] for i, row in self.blocks.items()}) for k in range(done)]
+        chosen = devices.copies(features.tile(system.order[pivots], width, system.kernel.p))
+        earlier = devices.copies([at_pivots(lambda i, k=k: blocks[i][k]) for k in range(done)])  # type: ignore[misc]
         columns = {}
         for device, i in self.owned:
             with jax.default_device(device):
-                columns[i] = system.kernel.tile(system.copies[device][i], chosen[device][0])
-            for block, rows in zip(self.blocks[i], earlier, strict=True):
-                columns[i] = subtract_outer(columns[i], [block], [rows])
-        values, vectors = eigh(pivot_rows(columns))
-        # Pivots that repeat one another add nothing, and dividing by them would add noise.
-        whitening = vectors * np.where(values > 1e-12, np.maximum(values, 1e-12) ** -0.5, 0)
-        for _, i in self.owned:
-            self.blocks[i].append(_product(columns.pop(i), whitening))
-        return self._total(
-            (system.side * system.size,),
-            lambda _, i: (self._span(i), jnp.square(self.blocks[i][-1]).sum(axis=1)),
-        )
+                tile = system.kernel.tile(system.copies[device][i], chosen[device])
+            columns[i] = subtract_outer(tile, blocks[i], earlier[device])
+        whitening = devices.copies(_whitening(at_pivots(columns.__getitem__)))
+        explained = {device: np.zeros((system.side, system.size)) for device in devices.local}
+        for device, i in self.owned:
+            block, explained[device][i] = _whitened(columns.pop(i), whitening[device])
+            blocks[i].append(block)
+        return np.ravel(devices.total(explained))
 
 
-_product = jax.jit(matmul)
+@compiled
+def _whitening(square: jax.Array) -> jax.Array:
+    values, vectors = jnp.linalg.eigh(square)
+    # Pivots that repeat one another add nothing, and dividing by them would add noise.
+    return vectors * jnp.where(values > 1e-12, jnp.maximum(values, 1e-12) ** -0.5, 0)
 
 
-@jax.jit
-def _gram(rows: jax.Array, mask: jax.Array) -> jax.Array:
-    return matmul(rows.T * mask[None, :], rows)
+@compiled
+def _whitened(columns: jax.Array, whitening: jax.Array) -> tuple[jax.Array, jax.Array]:
+    block = matmul(columns, whitening)
+    return block, jnp.square(block).sum(axis=1)
+
+
+_in_place = partial(compiled, donate_argnums=0)
+
+
+@_in_place
+def _add_rows(total: jax.Array, tile: jax.Array, rows: jax.Array) -> jax.Array:
+    return total + tile.at[rows].get(mode="fill", fill_value=0)
+
+
+@_in_place
+def _add_product(total: jax.Array, left: jax.Array, right: jax.Array) -> jax.Array:
+    return total + matmul(left, right)
+
+
+@_in_place
+def _add_gram(total: jax.Array, rows: jax.Array, mask: jax.Array) -> jax.Array:
+    return total + matmul(rows.T * mask[None, :], rows)
+
+
+@_in_place
+def _add_ridge(square: jax.Array, ridge: float) -> jax.Array:
+    return square + ridge * jnp.eye(len(square))
+
+
+@_in_place
+def _put_remainder(
+    total: jax.Array, i: int, part: jax.Array, rows: jax.Array, inner: jax.Array, ridge: float
+) -> jax.Array:
+    remainder = (part - matmul(rows, inner.T).T) / ridge
+    return jax.lax.dynamic_update_slice_in_dim(total, remainder, i * len(rows), axis=1)

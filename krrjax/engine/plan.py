@@ -1,5 +1,6 @@
 """Choose a solver from the size of a job, the free memory and the device."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -7,13 +8,19 @@ import numpy as np
 from krrjax.engine import memory
 from krrjax.engine.devices import Devices
 from krrjax.engine.nystrom import PIVOTS_AT_ONCE
-from krrjax.engine.runtime import default_device, factor_tile_rows, on_cpu
+from krrjax.engine.runtime import (
+    NotEnoughMemoryError,
+    default_device,
+    factor_tile_rows,
+    on_cpu,
+    tiling,
+)
 
 SOLVERS = ("auto", "cholesky", "mixed", "cg")
 
 _MAX_RANK = 4096
 # Cards with full-rate float64. On others it is 32 to 64 times slower than float32.
-_FAST_FLOAT64_CARDS = ("P100", "V100", "A30", "A100", "A800", "H100", "H200", "H800", "B200")
+_FAST_FLOAT64_CARDS = re.compile(r"\b(G?([PVAH]100|[HB]200)|A30|A800|MI\d+[AX]?)\b")
 # Below this, kernel tiles outweigh the factorisation, and `mixed` makes them more often.
 _MIXED_PAYS_FROM = 40_000
 
@@ -45,7 +52,7 @@ def plan_solve(count: int, feature_bytes: int, solver: str) -> Plan:
     elif count >= _MIXED_PAYS_FROM and _slow_float64():
         plans = plans[1:]
     # The factor's inverse on the last rows, for error bars, and a few tiles in flight.
-    spare = 8 * (min(count, 3072) ** 2 + 8 * size**2)
+    spare = 8 * (min(count, 3072) ** 2 + 4 * size**2) + scratch_bytes(size)
     for plan in plans:
         if plan.matrix_bytes + spare <= room:
             return plan
@@ -54,7 +61,12 @@ def plan_solve(count: int, feature_bytes: int, solver: str) -> Plan:
     leaner = "solver='auto' picks a solver that needs less. Otherwise, use"
     remedy = f"{'Use' if solver in ('auto', 'cg') else leaner} fewer rows or more memory."
     memory.require(feature_bytes + least.matrix_bytes + spare, job, remedy)
-    raise memory.NotEnoughMemoryError(f"{job} does not fit in the memory of another host.")
+    raise NotEnoughMemoryError(f"{job} does not fit in the memory of another host.")
+
+
+def scratch_bytes(size: int) -> int:
+    """The working memory that one compiled program may take, beside tiles of `size`."""
+    return 8 * 4 * size**2 + 512 * tiling().pairs
 
 
 def _iterative_plan(count: int, size: int, device_count: int, room: float) -> Plan:
@@ -70,7 +82,4 @@ def _iterative_plan(count: int, size: int, device_count: int, room: float) -> Pl
 
 
 def _slow_float64() -> bool:
-    words = default_device().device_kind.replace("-", " ").split()
-    return not on_cpu() and not any(
-        word.removeprefix("G") in _FAST_FLOAT64_CARDS or word.startswith("MI") for word in words
-    )
+    return not on_cpu() and not _FAST_FLOAT64_CARDS.search(default_device().device_kind)

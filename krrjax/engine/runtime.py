@@ -6,16 +6,21 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import scipy.linalg  # noqa: F401  Loads the LAPACK that JAX calls, so that it can be limited.
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class NotEnoughMemoryError(MemoryError):
+    """A job does not fit in the memory of the machine or of its card."""
 
 
 @dataclass(frozen=True)
@@ -24,27 +29,28 @@ class Tiling:
 
     Attributes:
         tile: Rows in a kernel tile of a large job.
-        search_tile: Rows in a tile of the search's band reduction.
-        band: Half-width of the band; it divides `search_tile`.
-        lam_chunk: How many values of λ one `vmap` takes at most.
-        l1_block: Columns of an L1 distance tile that one inner loop covers.
-        entries: Pairs or triples of atoms in one MBTR call.
+        slabs: The numbers of slabs that one product may take, falling. Each compiles once.
+        products: Products of two tiles in one call of a factorisation.
+        l1_block: Columns of an L1 distance tile that one inner loop covers; 0 for no loop.
+        pairs: Pairs of atoms in one batch of a descriptor.
     """
 
     tile: int
-    search_tile: int
-    band: int
-    lam_chunk: int
+    slabs: tuple[int, ...]
+    products: int
     l1_block: int
-    entries: int
+    pairs: int
 
 
-CPU_TILING = Tiling(tile=1024, search_tile=384, band=64, lam_chunk=4, l1_block=128, entries=2**16)
-GPU_TILING = Tiling(
-    tile=4096, search_tile=4096, band=512, lam_chunk=12, l1_block=4096, entries=2**22
-)
+CPU_TILING = Tiling(1024, (32, 24, 16, 12, 8, 4, 2, 1), products=2, l1_block=128, pairs=2**15)
+GPU_TILING = Tiling(4096, (16, 4), products=1, l1_block=0, pairs=2**20)
 
-_overrides: dict[str, int] = {}
+# Float64 products go to cuBLAS. XLA's own would be tuned on the card for each new shape.
+COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+compiled: Any = partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+
+_overrides: dict[str, Any] = {}
+_worker = threading.local()
 
 
 def tiling() -> Tiling:
@@ -53,7 +59,7 @@ def tiling() -> Tiling:
 
 
 @contextmanager
-def use_tiling(**sizes: int) -> Iterator[None]:
+def use_tiling(**sizes: Any) -> Iterator[None]:
     """Override fields of `Tiling` for the whole process, to sweep or test them."""
     earlier = dict(_overrides)
     _overrides.update(sizes)
@@ -74,10 +80,10 @@ def tile_rows(count: int) -> int:
     return largest // 2 if count <= 24 * largest and largest >= 512 else largest
 
 
-def factor_tile_rows(count: int) -> int:
-    """The tile for a factorisation, whose cost is cubic: of three sizes, that which pads least."""
-    size = tile_rows(count)
-    choices = (size, size * 15 // 16, size * 14 // 16) if size >= 512 else (size,)
+def factor_tile_rows(count: int, shares: Iterable[int] = (32, 30, 28), finest: bool = True) -> int:
+    """The tile for a factorisation, whose cost is cubic: of a few sizes, that which pads least."""
+    size = tile_rows(count if finest else 2 * count)
+    choices = [size * share // 32 for share in shares] if size >= 512 else [size]
     return min(choices, key=lambda choice: -count % choice)
 
 
@@ -138,22 +144,43 @@ _serial_lapack = _SerialLapack()
 @contextmanager
 def float64() -> Iterator[None]:
     """The engine's working conditions, as a decorator or a block. All is restored on leaving."""
-    with jax.enable_x64(True), _serial_lapack:
-        yield
+    try:
+        with jax.enable_x64(True), _serial_lapack:
+            yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise NotEnoughMemoryError(
+            f"The {default_device().device_kind} ran out of memory; another program may be using "
+            "it. Set KRRJAX_MEMORY_GIB to what is free, or JAX_PLATFORMS=cpu to use main memory."
+        ) from error
 
 
 def in_parallel(
     job: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
     """`map` on threads, each under the caller's precision and device, which are thread-local."""
-    device = default_device()
+    device, items = default_device(), list(items)
 
     def run(item: Item) -> Result:
         with float64(), jax.default_device(device):
             return job(item)
 
-    with ThreadPoolExecutor(max(1, workers)) as pool:
+    # Inside a worker, the cores are busy already.
+    if min(workers, len(items)) <= 1 or hasattr(_worker, "busy"):
+        yield from map(run, items)
+        return
+    with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "busy", 1)) as pool:
         yield from pool.map(run, items)
+
+
+def by_rows(job: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> np.ndarray:
+    """A NumPy function of each row, on all cores, in pieces that stay in their caches."""
+    pieces = np.array_split(array, max(1, min(len(array), array.size >> 18)))
+    if len(pieces) == 1:
+        return job(array)
+    with ThreadPoolExecutor(min(core_count(), 16)) as pool:
+        return np.concatenate(list(pool.map(job, pieces)))
 
 
 def tile_workers() -> int:

@@ -4,17 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from krrjax.engine.cholesky import Factor, Vectors, factorise
 from krrjax.engine.devices import Devices
-from krrjax.engine.features import SLAB, Tile, pad_rows
+from krrjax.engine.features import Tile, pad_rows
 from krrjax.engine.kernels import Kernel
-from krrjax.engine.runtime import matmul
+from krrjax.engine.runtime import compiled, matmul
+from krrjax.support.events import Factored, Listener, Multiplied, ignore
 
 # Is shown each tile (i, j) of the lower triangle as it is made.
 Watcher = Callable[[int, int, jax.Array], None]
-# Roughly what reading a cached tile costs, in products of two tiles.
-_READING_WORK = 0.15
 
 
 class SolverError(ValueError):
@@ -22,51 +23,50 @@ class SolverError(ValueError):
 
 
 class System:
-    """K + λI in tiles. Vectors are rows in the tiles' order, padded: shape (k, side · size)."""
+    """K + λI in tiles. Its vectors are in the tiles' order, and padded like them.
 
-    def __init__(self, tiles: list[Tile], kernel: Kernel, lam: float, devices: Devices) -> None:
-        self.tiles, self.kernel, self.lam, self.devices = tiles, kernel, lam, devices
+    `lam` is a number, or one for each row. If `shared`, all devices multiply.
+    """
+
+    def __init__(self, tiles: list[Tile], kernel: Kernel, lam: Any, shared: bool = False) -> None:
+        self.tiles, self.kernel, self.lam, self.devices = tiles, kernel, lam, Devices(shared)
         self.side, self.size = len(tiles), tiles[0].size
         self.order = np.concatenate([tile.rows for tile in tiles])
-        self.copies = devices.copies(tiles)
+        self.copies = self.devices.copies(tiles)
         # Bytes of tiles that each device may keep between products.
         self.cache_room = 0.0
         self._cache: dict[Any, dict[tuple[int, int], jax.Array]] = {key: {} for key in self.copies}
 
-    def tile_work(self) -> float:
-        """Roughly what a kernel tile costs to make, in float64 products of two tiles."""
-        return float(np.mean([len(tile.slabs) for tile in self.tiles])) * SLAB / self.size + 1
-
-    def repeat_work(self) -> float:
-        """Roughly what a product with K costs once the cache is full, as a share of the first."""
-        triangle = 8 * self.size**2 * self.side * (self.side + 1) / 2
-        cached = float(np.clip(self.cache_room * len(self.copies) / triangle, 0, 1))
-        return 1 - cached + cached * _READING_WORK / self.tile_work()
-
-    def tile(self, i: int, j: int) -> jax.Array:
-        return self.kernel.tile(self.tiles[i], self.tiles[j], self.lam)
-
-    def vectors(self, columns: np.ndarray) -> np.ndarray:
-        """Columns in the caller's order, shape (n, k), as vectors."""
-        return pad_rows(columns[self.order], self.side * self.size).T.copy()
+    def padded(self, columns: np.ndarray) -> np.ndarray:
+        """Columns in the caller's order, shape (n, k), as vectors on the host."""
+        return pad_rows(columns[self.order], self.side * self.size).T
 
     def columns(self, vectors: np.ndarray) -> np.ndarray:
-        """The reverse of `vectors`."""
+        """The reverse of `padded`."""
         return vectors.T[np.argsort(self.order)]
 
-    def split(self, vectors: np.ndarray) -> list[np.ndarray]:
-        return np.split(vectors, self.side, axis=-1)
+    def upload(self, vectors: np.ndarray) -> Vectors:
+        return jax.device_put(np.split(vectors, self.side, axis=-1))
+
+    def factor(
+        self, report: Listener = ignore, watch: Watcher | None = None, shift: float | None = None
+    ) -> Factor | None:
+        """The Cholesky factor, if there is one; with a `shift`, mostly in float32."""
+
+        def make(i: int, j: int) -> jax.Array:
+            tile = self._tile(self.tiles, i, j)
+            if watch:
+                watch(i, j, tile)
+            return tile
+
+        return factorise(make, [0] * self.side, lambda j: report(Factored(j)), shift)
 
     def times(
-        self,
-        vectors: np.ndarray,
-        advance: Callable[[float], None] = lambda share: None,
-        watch: Watcher = lambda i, j, tile: None,
-    ) -> np.ndarray:
-        """The product in float64, from one triangle that is dealt over the devices."""
-        local = self.devices.local
-        inputs = {device: jax.device_put(self.split(vectors), device) for device in local}
-        sums = {device: jax.device_put(self.split(0 * vectors), device) for device in local}
+        self, vectors: Vectors, report: Listener = ignore, watch: Watcher | None = None
+    ) -> jax.Array:
+        """The product in float64, shape (k, side · size), from one triangle of tiles."""
+        inputs = self.devices.copies(vectors)
+        sums = self.devices.copies([jnp.zeros_like(vectors[0])] * self.side)
         pairs = [(i, j) for i in range(self.side) for j in range(i + 1)]
         mine = list(self.devices.deal(pairs))
         for done, (device, (i, j)) in enumerate(mine):
@@ -74,24 +74,54 @@ class System:
             across, down = tile_products(tile, inputs[device][i], inputs[device][j], out[i], out[j])
             # On the diagonal the two are the same sum, and only one may count.
             out[j], out[i] = down, across
-            watch(i, j, tile)
-            if done % (16 * len(local)) == 0:
+            if watch:
+                watch(i, j, tile)
+            if done % (16 * len(sums)) == 0:
                 across.block_until_ready()
-            advance(1 / len(mine))
-        return self.devices.total({device: np.hstack(sums[device]) for device in local})
+            report(Multiplied(1 / len(mine)))
+        return self.devices.total({device: joined(parts) for device, parts in sums.items()})
+
+    def failure(self, what: str) -> SolverError:
+        return SolverError(
+            f"{what}. λ = {self.lam:g} is too small for these data: the likely cause is duplicate "
+            f"rows, or a σ ({self.kernel.sigma:g}) so wide that rows look alike. Raise lam or "
+            "lower sigma."
+        )
+
+    def require(self, solver: str, residual: float, tol: float) -> None:
+        if not residual <= tol:
+            reached = f"reached a relative residual of {residual:.1e}, not tol={tol:g}"
+            raise self.failure(f"The {solver} solver {reached}")
+
+    def _tile(self, tiles: list[Tile], i: int, j: int) -> jax.Array:
+        own = pad_rows(self.lam[tiles[i].rows], self.size) if np.ndim(self.lam) else self.lam
+        return self.kernel.tile(tiles[i], tiles[j], own)
 
     def _cached_tile(self, device: Any, i: int, j: int) -> jax.Array:
-        cache, tiles = self._cache[device], self.copies[device]
+        cache = self._cache[device]
         if (i, j) in cache:
             return cache[i, j]
         with jax.default_device(device):
-            tile = self.kernel.tile(tiles[i], tiles[j], self.lam)
+            tile = self._tile(self.copies[device], i, j)
         if (len(cache) + 1) * tile.nbytes <= self.cache_room:
             cache[i, j] = tile
         return tile
 
 
-@jax.jit
+def download(vectors: Vectors) -> np.ndarray:
+    """Shape (k, side · size), on the host."""
+    return np.hstack(jax.device_get(vectors))
+
+
+def relative_norms(vectors: np.ndarray, references: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(references, axis=-1)
+    return np.linalg.norm(vectors, axis=-1) / np.where(lengths > 0, lengths, 1)
+
+
+joined = compiled(jnp.hstack)
+
+
+@compiled
 def tile_products(
     tile: jax.Array, x_i: jax.Array, x_j: jax.Array, sum_i: jax.Array, sum_j: jax.Array
 ) -> tuple[jax.Array, jax.Array]:

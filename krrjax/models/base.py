@@ -1,55 +1,23 @@
-"""What all kernel models share: the final fit, predictions, error bars and saving."""
+"""What all estimators share: checking their input, and scikit-learn's view of a `Fitted`."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from krrjax.descriptors.base import Descriptor
-from krrjax.engine.features import Features, Tile, dense_centre, dense_features
-from krrjax.engine.kernels import Kernel, check_kernel, check_positive
-from krrjax.engine.predict import queries_at_once, weighted_sums
-from krrjax.engine.solve import solve, true_residual
+from krrjax.descriptors.base import Descriptor, GivenFeatures
+from krrjax.engine.kernels import kernel_class
 from krrjax.models import inputs
-from krrjax.models.domain import Domain
-from krrjax.models.grouping import held_out_groups
-from krrjax.models.intervals import Calibration
-from krrjax.molecules.checks import (
-    Faults,
-    as_molecules,
-    geometry_faults,
-    holds_molecules,
-    raise_first,
-)
-from krrjax.molecules.container import Molecules
+from krrjax.models.baselines import XtbBaseline
+from krrjax.models.fitted import Fitted, Predictions
+from krrjax.models.records import record
+from krrjax.molecules.checks import as_molecules, holds_molecules
+from krrjax.molecules.grouping import held_out_groups
 from krrjax.support.files import PathLike
-from krrjax.support.progress import progress
-
-
-class Training(NamedTuple):
-    """A checked training set. `descriptor` is not fitted yet, and is None for arrays.
-
-    If many settings were tuned, `unseen` has the rows that had no part in it: only their errors
-    may be reported or set the intervals.
-    """
-
-    data: Any
-    targets: inputs.Targets
-    groups: np.ndarray
-    descriptor: Descriptor | None
-    kernel: str
-    unseen: np.ndarray | None = None
-
-
-class Predictions(NamedTuple):
-    """Values and interval ends, shaped like y and NaN for each molecule in `faults`."""
-
-    values: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    faults: Faults
+from krrjax.support.modelfile import ModelFile, write_model_file
+from krrjax.tuning.problem import Problem
 
 
 class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -67,16 +35,8 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         target_names_, target_units_: One for each target; None where unknown.
     """
 
-    kernel: str
-    descriptor: Any
-    center: bool
-    solver: str
-    tol: float
-    embed: bool
-    _residual: float | None
-
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "dual_coef_")
+        return hasattr(self, "fitted_")
 
     @property
     def residual_(self) -> float:
@@ -85,10 +45,12 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         After a well-conditioned Cholesky solve it is computed on first use, from a pass over K.
         """
         check_is_fitted(self)
-        if self._residual is None:
-            kernel, weights = Kernel(self.kernel_, self.sigma_), self._weights()
-            self._residual = true_residual(self.tiles_, kernel, self.lam_, self._sides, weights)
-        return self._residual
+        fitted = self.fitted_
+        if (residual := fitted.solve.residual) is None:
+            targets = fitted.training.targets.values - fitted.baseline.predict(fitted.training.data)
+            residual = fitted.posterior.residual(targets)
+            self.fitted_ = replace(fitted, solve=fitted.solve._replace(residual=residual))
+        return residual
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions in the unit of y, shape (q,) or (q, t). Raises for a faulty molecule."""
@@ -109,119 +71,71 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that `krrjax.load` opens on any machine."""
-        from krrjax.models.saving import to_model_file
-        from krrjax.support.modelfile import write_model_file
+        write_model_file(path, self.record())
 
+    def record(self) -> ModelFile:
+        """What `save` writes. A user's subclass is saved as the estimator that it extends."""
         check_is_fitted(self)
-        write_model_file(path, to_model_file(self))
-
-    def _training(self, X: Any, y: Any, groups: Any) -> Training:
-        # A fit that fails must not leave new settings beside old weights.
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
-        check_positive("tol", self.tol)
-        data: Molecules | np.ndarray
-        descriptor = None
-        if self.descriptor is None and not holds_molecules(X):
-            data = inputs.checked_array(self, X, fitting=True)
-        else:
-            descriptor = inputs.new_descriptor(self.descriptor)
-            data = inputs.training_molecules(X, embed=self.embed)
-        default = descriptor.default_kernel if descriptor is not None else "gaussian"
-        kernel = default if self.kernel == "auto" else check_kernel(self.kernel)
-        targets = inputs.checked_targets(y, data)
-        return Training(data, targets, held_out_groups(data, groups), descriptor, kernel)
-
-    def _adopt(self, training: Training) -> Features:
-        """Fit the descriptor and record the domain. Gives the training features."""
-        data, self.kernel_, self.descriptor_ = training.data, training.kernel, training.descriptor
-        if self.descriptor_ is None:
-            self.centre_ = dense_centre(data)
-        else:
-            self.descriptor_.fit(data)
-            self.molecules_, self.domain_ = data, Domain.of(data)
-        return self._features(data)
-
-    def _solve(self, training: Training, features: Features, sigma: float, lam: float) -> None:
-        targets = training.targets
-        offset = targets.values.mean(axis=0) * bool(self.center)
-        kernel = Kernel(training.kernel, sigma)
-        found = solve(
-            features, targets.values - offset, training.groups, kernel, lam, self.solver, self.tol
+        kind = next(it for it in type(self).__mro__ if it.__module__.startswith("krrjax."))
+        parameters = {name: getattr(self, name) for name in kind().get_params(deep=False)}
+        return record(
+            kind.__name__, parameters, self.fitted_, getattr(self, "feature_names_in_", None)
         )
-        self.sigma_, self.lam_, self.intercept_ = sigma, lam, offset
-        self.solver_, self.matrix_bytes_ = found.plan.solver, found.plan.matrix_bytes
-        self._residual, self._sides = found.residual, targets.values - offset
-        self.n_iter_ = found.iterations
+
+    def adopt(self, fitted: Fitted) -> Self:
+        """Become this fitted model, with its parts under the names that users know."""
+        self.fitted_: Fitted = fitted
+        posterior, targets = fitted.posterior, fitted.training.targets
+        self.kernel_, self.sigma_, self.lam_ = (
+            posterior.kernel.name,
+            posterior.kernel.sigma,
+            posterior.lam,
+        )
+        self.dual_coef_ = posterior.weights[:, 0 if targets.flat else slice(len(targets.names))]
+        self.intercept_, self.held_out_mae_ = fitted.baseline.intercept, fitted.held_out_mae
+        self.solver_, self.matrix_bytes_, self.n_iter_, _ = fitted.solve
         self.target_names_, self.target_units_ = targets.names, targets.units
-        self.tiles_ = on_host(found.tiles)
-        held_out = found.held_out
-        if training.unseen is not None:
-            held_out = held_out.only(training.unseen)
-        self.calibration_ = Calibration.fit(held_out, training.groups)
-        errors = np.abs(held_out.residuals)
-        self.held_out_mae_ = errors.mean(axis=0) if len(errors) else np.full(len(offset), np.nan)
-        self.dual_coef_ = found.weights[:, 0] if targets.flat else found.weights
-
-    def _weights(self) -> np.ndarray:
-        return self.dual_coef_.reshape(len(self.dual_coef_), -1)
-
-    def _features(self, data: Any) -> Features:
-        if self.descriptor_ is None:
-            return dense_features(data, self.centre_)
-        return self.descriptor_.features(data, self.kernel_)
-
-    def _admit(self, molecules: Molecules) -> tuple[Molecules, Faults]:
-        """The molecules as the descriptor takes them, and those that the model must refuse."""
-        assert self.descriptor_ is not None
-        unsound = geometry_faults(molecules)
-        molecules, faults = self.domain_.with_same_geometry(molecules)
-        unknown = self.descriptor_.faults(molecules)
-        return molecules, self.domain_.faults(molecules) | unknown | faults | unsound
-
-    def _baseline(self, data: Any) -> np.ndarray:
-        """What is added to the kernel's sums for these rows; it broadcasts to (q, t)."""
-        return self.intercept_
-
-    def _queries_at_once(self) -> int:
-        return queries_at_once()
+        self.calibration_, self.descriptor_ = (
+            fitted.calibration,
+            fitted.domain and fitted.descriptor,
+        )
+        if fitted.domain:
+            self.domain_, self.molecules_ = fitted.domain, fitted.training.data
+        if fitted.tuning:
+            self.sigmas_, self.lams_, self.cv_mae_, self.tuning_rows_ = fitted.tuning[:4]
+            self.tuning_seconds_, self.fit_seconds_ = fitted.tuning[4:]
+            self.rho_ = fitted.descriptor.widths()
+        if isinstance(xtb := fitted.baseline, XtbBaseline):
+            self.corrections_, self.label_scale_ = xtb.corrections, xtb.label_scale
+            self.xtb_seconds_ = xtb.seconds
+        return self
 
     def _predict(self, X: Any, coverage: float | None, *, strict: bool) -> Predictions:
         check_is_fitted(self)
-        quantile = np.nan if coverage is None else self.calibration_.quantile(coverage)
         data = (
-            inputs.checked_array(self, X, fitting=False)
-            if self.descriptor_ is None
-            else as_molecules(X)
+            as_molecules(X) if self.fitted_.domain else inputs.checked_array(self, X, fitting=False)
         )
-        if strict and not len(data):
-            raise ValueError("The set of molecules is empty.")
-        weights = np.hstack([self._weights(), self.calibration_.weights])
-        values, widths = np.full((2, len(data), weights.shape[1] // 2), np.nan)
-        faults: Faults = {}
-        kernel, step = Kernel(self.kernel_, self.sigma_), self._queries_at_once()
-        with progress("Predicting", len(data)) as advance:
-            for start in range(0, len(data), step):
-                batch = data[start : start + step]
-                rows = np.arange(start, start + len(batch))
-                if isinstance(batch, Molecules) and isinstance(data, Molecules):
-                    batch, refused = self._admit(batch)
-                    faults |= {start + index: reason for index, reason in refused.items()}
-                    if strict:
-                        raise_first(data, faults)
-                    rows = np.delete(rows, list(refused))
-                    batch = batch[rows - start]
-                if len(rows):
-                    queries = self._features(batch)
-                    sums, similarity = weighted_sums(queries, self.tiles_, weights, kernel, advance)
-                    sums, excess = np.hsplit(sums, 2)
-                    values[rows] = sums + self._baseline(batch)
-                    widths[rows] = quantile * self.calibration_.scales(similarity, excess)
-        if self.dual_coef_.ndim == 1:
-            values, widths = values[:, 0], widths[:, 0]
-        return Predictions(values, values - widths, values + widths, faults)
+        return self.fitted_.predict(data, coverage, strict=strict)
 
 
-def on_host(tiles: list[Tile]) -> list[Tile]:
-    """Tiles as NumPy, which frees a GPU and keeps float64 through copies of the model."""
-    return [tile._replace(slabs=jax.device_get(tile.slabs)) for tile in tiles]
+def checked_training(model: Any, X: Any, y: Any, groups: Any, *, arrays: bool) -> inputs.Training:
+    """The start of every fit. X may be an array of features only if `arrays`."""
+    # A fit that fails must not leave new settings beside old weights.
+    for name in [name for name in vars(model) if name.endswith("_") and name[0] != "_"]:
+        delattr(model, name)
+    data: Any = (
+        inputs.checked_array(model, X, fitting=True)
+        if arrays and not holds_molecules(X)
+        else inputs.training_molecules(X, embed=model.embed)
+    )
+    return inputs.Training(data, inputs.checked_targets(y, data), held_out_groups(data, groups))
+
+
+def problem_of(training: inputs.Training, descriptor: Any, kernel: str, center: bool) -> Problem:
+    """The labels as they are, with the parameters `descriptor` and `kernel` made ready for use."""
+    data, targets, groups = training
+    chosen: Descriptor
+    chosen = GivenFeatures() if isinstance(data, np.ndarray) else inputs.new_descriptor(descriptor)
+    kind = kernel_class(chosen.default_kernel if kernel == "auto" else kernel)
+    features = chosen.fit_checked(data).features(data, kind.p)
+    return Problem(data, targets.values, groups, chosen, features, kind, bool(center))

@@ -1,16 +1,16 @@
 """Several fitted models that predict together and share one file."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from krrjax.models.base import KernelModel, Predictions
-from krrjax.models.saving import to_model_file
+from krrjax.models.base import KernelModel
+from krrjax.models.fitted import Predictions
 from krrjax.molecules.checks import Faults, as_molecules, geometry_faults, raise_first
 from krrjax.molecules.container import Molecules
 from krrjax.support.files import PathLike
-from krrjax.support.modelfile import ModelFile, write_model_file
+from krrjax.support.modelfile import bundled, write_model_file
 from krrjax.support.values import look_up
 
 KIND = "ModelBundle"
@@ -29,8 +29,8 @@ class ModelBundle:
                 "This needs models that were fitted on molecules. Use a model of feature arrays "
                 "through its own predict method, in Python."
             )
-        if len({model.domain_.geometry for model in models}) > 1:
-            raise ValueError("Models of supplied and of embedded geometries cannot share a bundle.")
+        if len({(model.domain_.geometry, model.domain_.recipe) for model in models}) > 1:
+            raise ValueError("Models of different kinds of geometry cannot share a bundle.")
         self.models = list(models)
         self.target_names_ = [name for model in models for name in model.target_names_]
         self.target_units_ = [unit for model in models for unit in model.target_units_]
@@ -87,14 +87,7 @@ class ModelBundle:
 
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that `krrjax.load` opens on any machine."""
-        files = [to_model_file(model) for model in self.models]
-        settings = {"models": [{"kind": file.kind, "settings": file.settings} for file in files]}
-        arrays = {
-            f"{number}.{name}": array
-            for number, file in enumerate(files)
-            for name, array in file.arrays.items()
-        }
-        write_model_file(path, ModelFile(KIND, settings, arrays))
+        write_model_file(path, bundled(KIND, [model.record() for model in self.models]))
 
     def _strictly(self, X: Any, coverage: float | None) -> Predictions:
         molecules = as_molecules(X)
@@ -103,18 +96,3 @@ class ModelBundle:
         found = self.predict_each(molecules, coverage)
         raise_first(molecules, found.faults)
         return found
-
-
-def members(contents: ModelFile) -> list[ModelFile]:
-    """What each model of a bundle's file would have in a file of its own."""
-    files = [ModelFile(one["kind"], one["settings"], {}) for one in contents.settings["models"]]
-    for key, array in contents.arrays.items():
-        number, _, name = key.partition(".")
-        files[int(number)].arrays[name] = array
-    return files
-
-
-def from_bundle_file(
-    builders: Mapping[str, Callable[[ModelFile], Any]], contents: ModelFile
-) -> ModelBundle:
-    return ModelBundle([builders[file.kind](file) for file in members(contents)])

@@ -9,21 +9,25 @@ from krrjax.molecules.container import Geometry, Molecules
 
 @dataclass(frozen=True)
 class Domain:
-    """The kind of geometry and the pairs (charge, spin multiplicity) that a model was fitted on."""
+    """The kind of geometry and the pairs (charge, spin multiplicity) that a model was fitted on.
+
+    `recipe` is the version of the embedding that made the geometries, if one did.
+    """
 
     geometry: Geometry
     states: list[list[int]]
+    recipe: int
 
     @classmethod
     def of(cls, molecules: Molecules) -> Self:
         states = {tuple(state) for state in electronic_states(molecules).tolist()}
-        return cls(molecules.geometry, [list(state) for state in sorted(states)])
+        return cls(molecules.geometry, [list(state) for state in sorted(states)], molecules.recipe)
 
     def with_same_geometry(self, molecules: Molecules) -> tuple[Molecules, Faults]:
         """The molecules with the kind of coordinates that training had."""
-        if molecules.geometry == self.geometry:
-            return molecules, {}
         if self.geometry == "supplied":
+            if molecules.geometry == "supplied":
+                return molecules, {}
             raise ValueError(
                 "This model was trained on supplied geometries, and those that a force field "
                 "makes from SMILES differ too much. Give it geometries like its training set's, "
@@ -31,7 +35,7 @@ class Domain:
             )
         from krrjax.molecules.embedding import reembed
 
-        return reembed(molecules)
+        return reembed(molecules, self.recipe)
 
     def faults(self, molecules: Molecules) -> Faults:
         known = " or ".join(describe_state(*state) for state in self.states)

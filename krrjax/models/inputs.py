@@ -24,6 +24,14 @@ class Targets(NamedTuple):
     units: list[str | None]
 
 
+class Training(NamedTuple):
+    """A checked training set. Rows that share a number in `groups` are held out together."""
+
+    data: Any
+    targets: Targets
+    groups: np.ndarray
+
+
 def checked_array(model: BaseEstimator, X: Any, *, fitting: bool) -> np.ndarray:
     if holds_molecules(X):
         raise ValueError("This model was fitted on an array of features, not on molecules.")
@@ -33,7 +41,7 @@ def checked_array(model: BaseEstimator, X: Any, *, fitting: bool) -> np.ndarray:
 
 def training_molecules(X: Any, *, embed: bool) -> Molecules:
     molecules = valid_molecules(X)
-    if embed and molecules.geometry == "supplied":
+    if (embed and molecules.geometry == "supplied") or not molecules.recipe:
         from krrjax.molecules.embedding import reembed
 
         embedded, faults = reembed(molecules)

@@ -4,11 +4,11 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import inv
 
-from krrjax.engine.features import in_steps
-from krrjax.engine.holdout import HeldOut
+from krrjax.engine.posterior import Posterior
 from krrjax.engine.runtime import float64
+from krrjax.engine.solve import HeldOut
+from krrjax.engine.system import System, download
 
 # Sizes of errors are mostly noise, so the model of them is heavily damped, and kept above zero.
 _DIFFICULTY_RIDGE = 3.0
@@ -34,14 +34,13 @@ class Calibration(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def fit(cls, held_out: HeldOut, groups: np.ndarray) -> Self:
+    def fit(cls, posterior: Posterior, held_out: HeldOut, groups: np.ndarray) -> Self:
         errors = np.abs(held_out.residuals)
-        weights = np.zeros((len(groups), errors.shape[1]))
         if not len(errors):
+            weights = np.zeros_like(posterior.weights)
             return cls(errors, np.array(1.0), np.ones((2, errors.shape[1])), weights)
         floor = np.array(0.1 * np.median(_novelty(held_out.similarity)) + 1e-12)
-        rows, weights_there, excess = _fit_difficulty(held_out, groups, errors)
-        weights[rows] = weights_there
+        weights, excess = _fit_difficulty(posterior, held_out.rows, groups, errors)
         logs = _log_factors(held_out.similarity, excess, floor)
         # The powers under which Laplace-distributed errors of that scale are likeliest.
         candidates = np.array(
@@ -53,7 +52,8 @@ class Calibration(NamedTuple):
         ]
         scores = np.sort(_over(errors, logs, powers.T), axis=0)
         # A group is one observation, however many rows it has.
-        ranks = -(-np.arange(1, len(rows) + 1) * len(scores) // len(rows))
+        count = len(np.unique(groups[held_out.rows]))
+        ranks = -(-np.arange(1, count + 1) * len(scores) // count)
         return cls(scores[ranks - 1], floor, powers.T, weights)
 
     def quantile(self, coverage: float) -> np.ndarray:
@@ -77,23 +77,24 @@ class Calibration(NamedTuple):
 
 @float64()
 def _fit_difficulty(
-    held_out: HeldOut, groups: np.ndarray, errors: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows and weights of a model on one row of each group, and its held-out predictions."""
-    _, chosen, own = np.unique(groups[held_out.rows], return_index=True, return_inverse=True)
-    kernel = held_out.kernel
-    damped = kernel[np.ix_(chosen, chosen)].T
-    damped[np.diag_indices(len(chosen))] += _DIFFICULTY_RIDGE
-    # So heavy a ridge leaves a matrix that float32 inverts well.
-    inverse = inv(damped, overwrite_a=True, check_finite=False, assume_a="pos").T
-    relative = errors[chosen] / np.maximum(errors.mean(axis=0), 1e-300) - 1
-    weights = inverse @ relative.astype(np.float32)
-    excess = np.empty_like(errors)
-    for rows in in_steps(np.arange(len(errors)), 256):
-        near, groups_own = kernel[np.ix_(rows, chosen)], own[rows]
-        influence = (near * inverse[groups_own]).sum(axis=1) / inverse.diagonal()[groups_own]
-        excess[rows] = near @ weights - influence[:, None] * weights[groups_own]
-    return held_out.rows[chosen], weights, excess
+    posterior: Posterior, rows: np.ndarray, groups: np.ndarray, errors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights (n, t) of a model of the errors at `rows`, and its held-out predictions there."""
+    relative, labels = np.zeros_like(posterior.weights), np.zeros(len(groups), int)
+    relative[rows] = errors / np.maximum(errors.mean(axis=0), 1e-300) - 1
+    labels[rows] = groups[rows] + 1
+    tiles = [tile for tile in posterior.tiles if labels[tile.rows].any()]
+    # A group counts as one row, and so large a ridge leaves the tiles' other rows out.
+    ridges = np.where(labels, _DIFFICULTY_RIDGE * np.bincount(labels)[labels], 1e18)
+    system = System(tiles, posterior.kernel, ridges)
+    factor = system.factor()
+    blocks = factor and factor.held_out(system.padded(labels) - 1)
+    assert factor and blocks, "so heavy a ridge keeps the matrix positive definite"
+    solved = factor.solve(system.upload(system.padded(relative)))
+    weights, residuals = np.zeros((2, *relative.shape))
+    for found, vectors in ((weights, solved), (residuals, blocks.solve(solved))):
+        found[system.order] = download(vectors).T[: len(system.order)]
+    return weights * (labels > 0)[:, None], (relative - residuals)[rows]
 
 
 def _log_factors(similarity: np.ndarray, excess: np.ndarray, floor: np.ndarray) -> np.ndarray:

@@ -4,9 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from krrjax.engine.arrays import check_positive
 from krrjax.engine.kernel_matrix import distance_matrix
-from krrjax.engine.kernels import check_positive, median_length
-from krrjax.models.base import KernelModel
+from krrjax.engine.solve import Solver
+from krrjax.models.base import KernelModel, checked_training, problem_of
+from krrjax.models.baselines import Baseline
+from krrjax.models.fitted import Fitted
+from krrjax.tuning.problem import Choice
 
 
 class KernelRidge(KernelModel):
@@ -49,16 +53,18 @@ class KernelRidge(KernelModel):
         self.embed = embed
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit an (n, d) array, `Molecules` or a list of `ase.Atoms` to y of shape (n,) or (n, t).
+        """Fit molecules, or an (n, d) array, to y of shape (n,) or (n, t).
 
         Rows with the same label in `groups` are held out together to calibrate error bars.
         """
         sigma = None if self.sigma is None else check_positive("sigma", self.sigma)
         lam = check_positive("lam", self.lam, or_zero=True)
-        training = self._training(X, y, groups)
-        features = self._adopt(training)
+        solver = Solver(self.solver, check_positive("tol", self.tol))
+        training = checked_training(self, X, y, groups, arrays=self.descriptor is None)
+        problem = problem_of(training, self.descriptor, self.kernel, self.center)
         if sigma is None:
-            probe = features.subset(np.arange(len(features))[:: -(-len(features) // 256)])
-            sigma = median_length(distance_matrix(probe, training.kernel), training.kernel)
-        self._solve(training, features, sigma, lam)
-        return self
+            rows = np.arange(len(problem.groups))
+            probe = problem.features.subset(rows[:: -(-len(rows) // 256)])
+            sigma = problem.kernel.median_width(distance_matrix(probe, problem.kernel.p))
+        choice = Choice(problem.descriptor, problem.kernel(sigma), lam)
+        return self.adopt(Fitted.of(training, Baseline(np.zeros(1)), problem, choice, solver))

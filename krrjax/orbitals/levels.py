@@ -25,7 +25,7 @@ _RIDGE = 0.1
 _MOST_EVALUATIONS = 25
 
 
-class Ladder(NamedTuple):
+class LevelSet(NamedTuple):
     """The L levels on one side of the gap, for n molecules end to end.
 
     Attributes:
@@ -62,7 +62,7 @@ class Ladder(NamedTuple):
         """The columns of a design: traits by element, their sums, the shift and the height."""
         return np.split(design, [-len(TRAITS) - 2, -2, -1], axis=1)
 
-    def contest(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def soft_maximum(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The smooth maximum of the corrected levels, shape (n,), and their shares in it, (L,)."""
         scores = (self.heights + self.design @ coefficients) / _SOFTNESS_EV + np.log(self.fades)
         tops = np.logaddexp.reduceat(scores, self.starts)
@@ -73,6 +73,11 @@ class Ladder(NamedTuple):
         return np.add.reduceat(shares[:, None] * values, self.starts)
 
 
+def design_columns(species_count: int) -> int:
+    """The width of a `LevelSet`'s design."""
+    return (species_count + 1) * len(TRAITS) + 2
+
+
 def present_elements(molecules: Molecules, species: np.ndarray) -> np.ndarray:
     """Which of `species` each molecule has, boolean of shape (n, species)."""
     present = np.zeros((len(molecules), len(species)), bool)
@@ -80,28 +85,30 @@ def present_elements(molecules: Molecules, species: np.ndarray) -> np.ndarray:
     return present
 
 
-def fit_corrections(ladders: Sequence[Ladder], y: np.ndarray) -> tuple[np.ndarray, float]:
+def fit_corrections(level_sets: Sequence[LevelSet], y: np.ndarray) -> tuple[np.ndarray, float]:
     """Coefficients of shape (sides, columns) and a scale: y ≈ scale · Σ maxima + a constant.
 
     The scale takes up the unit and sign of y, so Hartree and ionisation energies fit as eV do.
     """
-    plain = np.sum([ladder.heights[ladder.starts] for ladder in ladders], axis=0)
+    plain = np.sum([level_set.heights[level_set.starts] for level_set in level_sets], axis=0)
     spread = y.std() / plain.std() if y.std() > 0 and plain.std() > 1e-4 else 1.0
     scale = float(np.copysign(spread, (y - y.mean()) @ plain))
-    size = sum(ladder.design.shape[1] for ladder in ladders)
+    size = sum(level_set.design.shape[1] for level_set in level_sets)
     penalty = np.sqrt(_RIDGE) * np.eye(size)
 
-    def contests(flat: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        return list(map(Ladder.contest, ladders, flat.reshape(len(ladders), -1)))
+    def maxima(flat: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        return list(map(LevelSet.soft_maximum, level_sets, flat.reshape(len(level_sets), -1)))
 
     def misfits(flat: np.ndarray) -> np.ndarray:
-        errors = np.sum([tops for tops, _ in contests(flat)], axis=0) - y / scale
+        errors = np.sum([tops for tops, _ in maxima(flat)], axis=0) - y / scale
         return np.concatenate([errors - errors.mean(), penalty @ flat])
 
     def jacobian(flat: np.ndarray) -> np.ndarray:
-        pairs = zip(ladders, contests(flat), strict=True)
-        slopes = np.hstack([ladder.mean(shares, ladder.design) for ladder, (_, shares) in pairs])
+        pairs = zip(level_sets, maxima(flat), strict=True)
+        slopes = np.hstack(
+            [level_set.mean(shares, level_set.design) for level_set, (_, shares) in pairs]
+        )
         return np.vstack([slopes - slopes.mean(axis=0), penalty])
 
     found = least_squares(misfits, np.zeros(size), jacobian, ftol=1e-5, max_nfev=_MOST_EVALUATIONS)
-    return found.x.reshape(len(ladders), -1), scale
+    return found.x.reshape(len(level_sets), -1), scale

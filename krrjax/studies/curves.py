@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from krrjax.engine.kernels import check_positive
+from krrjax.engine.arrays import check_positive
 from krrjax.models.base import KernelModel
 from krrjax.studies.points import Point, Study, with_fixed_rho
 from krrjax.studies.splits import whole_number

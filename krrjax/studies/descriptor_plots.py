@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from sklearn.base import clone
 
 from krrjax.descriptors.coulomb import CoulombMatrix
+from krrjax.descriptors.layout import block_elements
 from krrjax.descriptors.mbtr import MBTR
-from krrjax.descriptors.terms import block_elements
 from krrjax.molecules.checks import valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import SYMBOLS

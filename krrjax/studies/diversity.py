@@ -156,12 +156,12 @@ def _shares(molecules: Molecules) -> dict[int, float]:
 
 
 def _distances(descriptor: Descriptor, molecules: Molecules) -> np.ndarray:
-    features = descriptor.fit(molecules).features(molecules, "gaussian")
+    features = descriptor.fit(molecules).features(molecules, 2)
     # Beside the matrix: the one before it, the pairs that are kept, and t-SNE's working copy.
     needed = 32 * len(molecules) ** 2 + distance_matrix_bytes(features)
     job = f"Comparing {len(molecules):,} molecules"
     memory.require(needed, job, "Take a smaller sample.", on_host=True)
-    squared = distance_matrix(features, "gaussian")
+    squared = distance_matrix(features, 2)
     return np.sqrt(squared, out=squared)
 
 

@@ -17,9 +17,9 @@ from krrjax.descriptors.dscribe import dscribe_settings
 from krrjax.models import inputs
 from krrjax.models.base import KernelModel
 from krrjax.models.domain import Domain
-from krrjax.models.grouping import held_out_groups
 from krrjax.molecules.checks import electronic_states, valid_molecules
 from krrjax.molecules.container import Molecules
+from krrjax.molecules.grouping import held_out_groups
 from krrjax.studies.splits import Splits
 from krrjax.support.files import PathLike, replacing
 
@@ -155,7 +155,7 @@ class Study:
                 copy.set_params(**{name: self._species})
         groups = self.splits.groups[training] if self.grouped else None
         copy.fit(self.molecules[training], self.y[training], groups)
-        copy.domain_ = replace(copy.domain_, states=self._states)
+        copy.adopt(replace(copy.fitted_, domain=replace(copy.domain_, states=self._states)))
         return copy
 
     def path(self, model: KernelModel, training: np.ndarray, test: np.ndarray) -> Path | None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from krrjax.models.base import KernelModel, Predictions
+from krrjax.models.base import KernelModel
 from krrjax.models.bundle import ModelBundle
+from krrjax.models.fitted import Predictions
 from krrjax.molecules.checks import Faults, as_molecules, holds_molecules
 from krrjax.molecules.container import Molecules
 

@@ -2,9 +2,10 @@
 
 import io
 import json
+import math
 import tokenize
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 from krrjax import __version__
 from krrjax.support.files import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Model = TypeVar("Model")
 
@@ -41,6 +42,31 @@ class ModelFile(NamedTuple):
     kind: str
     settings: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    version: int = FORMAT_VERSION
+
+    def array(self, name: str, *shape: int | None, kind: str = "f", finite: bool = True) -> Any:
+        """A stored array, if it has this shape (None for any length) and NumPy's `kind` of type."""
+        array = self.arrays[name]
+        fits = all(want in (None, got) for want, got in zip(shape, array.shape, strict=True))
+        if not fits or array.dtype.kind != kind or (finite and not np.isfinite(array).all()):
+            raise ValueError(f"{name} has the wrong shape, type or values")
+        return array
+
+    def members(self) -> list["ModelFile"]:
+        """The reverse of `bundled`."""
+        models = self.settings["models"]
+        files = [ModelFile(one["kind"], one["settings"], {}, self.version) for one in models]
+        for key, array in self.arrays.items():
+            number, _, name = key.partition(".")
+            files[int(number)].arrays[name] = array
+        return files
+
+
+def bundled(kind: str, files: Sequence[ModelFile]) -> ModelFile:
+    """The contents of several files as those of one."""
+    settings = {"models": [{"kind": file.kind, "settings": file.settings} for file in files]}
+    arrays = {f"{k}.{name}": it for k, file in enumerate(files) for name, it in file.arrays.items()}
+    return ModelFile(kind, settings, arrays)
 
 
 def write_model_file(path: PathLike, contents: ModelFile) -> None:
@@ -64,24 +90,26 @@ def read_model_file(path: PathLike) -> ModelFile:
     """Read a whole file and verify its checksums. Nothing in it is executed."""
     with Path(path).open("rb") as stream:
         try:
-            if zipfile.ZipFile(stream).testzip() is not None:
-                raise zipfile.BadZipFile("a checksum does not match")
+            _verify(zipfile.ZipFile(stream), stream.seek(0, io.SEEK_END))
             stream.seek(0)
             archive = np.load(stream, allow_pickle=False)
             header = json.loads(archive["header"].item())
-            if header["format_version"] <= FORMAT_VERSION:
+            if (version := header["format_version"]) <= FORMAT_VERSION:
                 arrays = {name: archive[name] for name in header["arrays"]}
-                return ModelFile(header["kind"], header["settings"], arrays)
+                return ModelFile(header["kind"], header["settings"], arrays, version)
         except _DAMAGE as error:
             raise _damaged(path) from error
     raise ModelFileError(
-        f"{path} has model format {header['format_version']}, but this release reads up to "
+        f"{path} has model format {version}, but this release reads up to "
         f"format {FORMAT_VERSION}. Upgrade krrjax to open it."
     )
 
 
 def load_model(path: PathLike, builders: Mapping[str, Callable[[ModelFile], Model]]) -> Model:
-    """Read a file and rebuild its model with the builder for its kind."""
+    """Read a file with the builder for its kind.
+
+    Any error of a builder counts as damage, so it must only read and check the contents.
+    """
     contents = read_model_file(path)
     if contents.kind not in builders:
         package = "dpo" if contents.kind.startswith("DPO") else "krrjax"
@@ -93,6 +121,18 @@ def load_model(path: PathLike, builders: Mapping[str, Callable[[ModelFile], Mode
         return builders[contents.kind](contents)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise _damaged(path) from error
+
+
+def _verify(archive: zipfile.ZipFile, size: int) -> None:
+    """Arrays are stored uncompressed, so none may unpack to more than the file's own size."""
+    if sum(member.file_size for member in archive.infolist()) > size or archive.testzip():
+        raise zipfile.BadZipFile("a size or a checksum does not match")
+    for member in archive.infolist():
+        with archive.open(member) as stream:
+            np.lib.format.read_magic(stream)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
+            raise ValueError("an array is larger than its bytes")
 
 
 def _plain(value: Any) -> Any:

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from sklearn import model_selection as selection
@@ -9,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 
 import krrjax
 from krrjax.engine.runtime import use_tiling
-from krrjax.models import ridge_cv, tuning
+from krrjax.tuning import search
 
 RANDOM = np.random.default_rng(1)
 X = RANDOM.normal(size=(173, 6))
@@ -32,7 +30,7 @@ def reference_table(kernel, cv, X=X, y=Y, groups=None, center=False):
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
-@pytest.mark.parametrize("tiles", [{}, {"search_tile": 48, "band": 16}], ids=["one", "several"])
+@pytest.mark.parametrize("tiles", [{}, {"tile": 48}], ids=["one", "several"])
 def test_every_cell_matches_scikit_learn(kernel, tiles):
     with use_tiling(**tiles):
         model = krrjax.KernelRidgeCV(kernel, SIGMAS, LAMS, center=False).fit(X, Y)
@@ -49,11 +47,13 @@ def test_every_cell_matches_scikit_learn(kernel, tiles):
     [
         (selection.GroupKFold(4), GROUPS),
         (selection.TimeSeriesSplit(3), None),
+        (selection.RepeatedKFold(n_splits=3, n_repeats=2, random_state=0), None),
+        ([(RANDOM.integers(0, 120, 120), np.arange(100, 173))], None),
         (selection.ShuffleSplit(2, train_size=0.5, test_size=0.2, random_state=0), None),
     ],
 )
 def test_splitters_with_the_mean_taken_inside_each_fold(cv, groups):
-    with use_tiling(search_tile=48, band=16):
+    with use_tiling(tile=48):
         model = krrjax.KernelRidgeCV("gaussian", SIGMAS, LAMS, cv=cv).fit(X, Y, groups=groups)
     expected = reference_table("gaussian", cv, groups=groups, center=True)
     np.testing.assert_allclose(model.cv_mae_, expected, atol=1e-8)
@@ -62,7 +62,7 @@ def test_splitters_with_the_mean_taken_inside_each_fold(cv, groups):
 @pytest.mark.parametrize("center", [False, True])
 def test_leave_one_out_for_two_targets_matches_refits(center):
     rows, targets = X[:100], np.column_stack([Y, X[:, 3]])[:100]
-    with use_tiling(search_tile=48, band=16):
+    with use_tiling(tile=48):
         model = krrjax.KernelRidgeCV("gaussian", [2.0], [1e-3], cv="loo", center=center)
         model.fit(rows, targets)
     errors = []
@@ -73,6 +73,18 @@ def test_leave_one_out_for_two_targets_matches_refits(center):
         )
         errors.append(np.abs(refit.predict(rows[left]) + mean - targets[left]))
     assert model.cv_mae_[0, 0] == pytest.approx(np.mean(errors), abs=1e-8)
+
+
+@pytest.mark.parametrize("folds", [4, 80], ids=["by Lanczos", "a factor for each λ"])
+def test_duplicates_and_two_targets_match_scikit_learn(folds):
+    rows = np.vstack([X[:120], X[:40]])
+    targets = np.column_stack([Y, X[:, 3]])[np.r_[:120, :40]] + RANDOM.normal(0, 0.01, (160, 2))
+    cv = selection.KFold(folds, shuffle=True, random_state=0)
+    with use_tiling(tile=48):
+        model = krrjax.KernelRidgeCV("gaussian", SIGMAS, LAMS, cv=cv, center=False)
+        model.fit(rows, targets)
+    expected = reference_table("gaussian", cv, rows, targets)
+    np.testing.assert_allclose(model.cv_mae_, expected, atol=1e-8)
 
 
 def test_a_failed_cell_is_marked_and_never_wins():
@@ -117,51 +129,47 @@ def test_self_tuning_follows_the_scale_of_the_features():
 
 
 def test_large_sets_are_tuned_on_a_subset_but_given_grids_on_all(monkeypatch):
-    monkeypatch.setattr(ridge_cv, "_COARSE_ROWS", 120)
+    monkeypatch.setattr(search, "_COARSE_ROWS", 120)
     tuned = krrjax.KernelRidgeCV(cv=selection.GroupKFold(3)).fit(X, Y, groups=GROUPS)
     assert (tuned.tuning_rows_, len(tuned.dual_coef_)) == (120, len(X))
     assert krrjax.KernelRidgeCV("auto", [1.0], [1.0]).fit(X, Y).tuning_rows_ == len(X)
 
 
-@pytest.mark.parametrize(
-    ("on_fewer", "expected"),
-    [(-2.2, -2.0), (-2.0, -2.0), (-1.75, -2.5), (-1.5, -3.0), (-0.7, -3.0)],
-    ids=["rising", "level", "falling", "at the steepest", "too steep"],
-)
-def test_lam_follows_its_trend_to_the_whole_set(on_fewer, expected):
-    powers = np.arange(-8, 0) / 2
-
-    def table(size, best):
-        return SimpleNamespace(rows=range(size), errors=lambda *_: 1 + (powers[None] - best) ** 2)
-
-    large = table(1000, -2.0)
-    grid = tuning.Grid([{}], [1.0], list(10**powers), large.errors()[None])
-    carried = tuning.carry_lam(grid, table(100, on_fewer), large, 100_000, None)
-    assert [lam for *_, lam in carried.candidates(False)[:2]] == pytest.approx([10**expected, 1e-2])
-
-
 @pytest.fixture
 def small_subsets(monkeypatch):
-    for name, rows in {"_SUBSET_STEP": 40, "_COARSE_ROWS": 120, "_MOST_ROWS": 360}.items():
-        monkeypatch.setattr(ridge_cv, name, rows)
+    for name, rows in {"_COARSE_ROWS": 120, "_MOST_ROWS": 360}.items():
+        monkeypatch.setattr(search, name, rows)
 
 
 @pytest.mark.usefixtures("small_subsets")
-def test_only_a_free_lam_of_a_large_set_is_carried(monkeypatch):
-    sizes = []
+@pytest.mark.parametrize("solver", ["cholesky", "mixed", "cg"])
+@pytest.mark.parametrize("noise", [0.02, 0.3])
+def test_a_large_set_gets_the_lam_that_suits_all_its_rows(solver, noise):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, size=(4000, 4))
+    y = np.abs(x).sum(axis=1) + noise * random.normal(size=len(x))
+    train, test = slice(1500), slice(1500, None)
+    tuned = krrjax.KernelRidgeCV(solver=solver).fit(x[train], y[train])
 
-    def smallest(grid, small, large, count, advance):
-        sizes.append((len(small.rows), len(large.rows), count))
-        return grid._replace(final_lam=grid.lams[0])
+    def predictions(lam):
+        model = Reference(kernel="rbf", gamma=0.5 / tuned.sigma_**2, alpha=lam)
+        return model.fit(x[train], y[train] - y[train].mean()).predict(x[test]) + y[train].mean()
 
-    monkeypatch.setattr(tuning, "carry_lam", smallest)
-    x = np.random.default_rng(0).uniform(-1, 1, size=(1800, 4))
+    np.testing.assert_allclose(tuned.predict(x[test]), predictions(tuned.lam_), atol=1e-3)
+    errors = [abs(predictions(tuned.lam_ * 3.0**k) - y[test]).mean() for k in range(-4, 5)]
+    assert errors[4] < 1.03 * min(errors)
+    assert tuned.held_out_mae_[0] == pytest.approx(errors[4], rel=0.2)
+
+
+@pytest.mark.usefixtures("small_subsets")
+def test_the_rows_that_report_the_error_have_no_say_in_the_settings():
+    x = np.random.default_rng(0).uniform(-1, 1, size=(1000, 4))
     y = np.abs(x).sum(axis=1)
-    tuned = krrjax.KernelRidgeCV().fit(x, y)
-    assert tuned.lam_ == tuned.lams_[0] < tuned.lams_[tuned.cv_mae_.min(axis=0).argmin()]
-    krrjax.KernelRidgeCV(lams=[1e-4, 1e-2]).fit(x, y)
-    krrjax.KernelRidgeCV().fit(x[:400], y[:400])
-    assert sizes == [(120, 360, 1800)]
+    first = krrjax.KernelRidgeCV().fit(x, y)
+    reporting = first.calibration_.weights[:, 0] != 0
+    second = krrjax.KernelRidgeCV().fit(x, y + 1e-3 * reporting)
+    assert 200 < reporting.sum() < 300
+    np.testing.assert_array_equal(second.cv_mae_, first.cv_mae_)
 
 
 @pytest.mark.usefixtures("small_subsets")

@@ -1,19 +1,20 @@
 import subprocess
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.kernel_ridge import KernelRidge as Reference
 
 import krrjax
 from krrjax.engine import conjugate, holdout
 from krrjax.engine.features import dense_features
-from krrjax.engine.kernels import Kernel
-from krrjax.engine.pace import Pace
-from krrjax.engine.solve import solve
+from krrjax.engine.kernels import Gaussian, Laplacian, Linear, Matern32
+from krrjax.engine.solve import Solver
 from krrjax.engine.system import SolverError
-from krrjax.support import progress
+from krrjax.support import events, progress
 from krrjax.support.files import cache_folder
 
 RANDOM = np.random.default_rng(0)
@@ -85,18 +86,35 @@ def test_contradicting_duplicates_without_a_ridge_name_the_cause(solver):
 
 @pytest.mark.parametrize("solver", ["cholesky", "mixed", "cg"])
 def test_held_out_residuals_are_those_of_a_refit(solver, monkeypatch):
-    monkeypatch.setattr("krrjax.engine.solve.HELD_OUT_ROWS", 100)
+    monkeypatch.setattr("krrjax.engine.holdout.HELD_OUT_ROWS", 100)
     groups = np.minimum(np.arange(len(X)), 100 + np.arange(len(X)) // 3)
     groups = np.unique(groups, return_inverse=True)[1]
     features = dense_features(X, np.zeros(8))
-    found = solve(features, Y, groups, Kernel("gaussian", 3.0), 1e-2, solver, 1e-9).held_out
+    found = Solver(solver, 1e-9).solve(features, Y, groups, Gaussian(3.0), 1e-2).held_out
     K = krrjax.kernel_matrix(X, sigma=3.0)
-    np.testing.assert_allclose(found.kernel, K[np.ix_(found.rows, found.rows)], atol=1e-7)
     for place, row in list(enumerate(found.rows))[::7]:
         kept = groups != groups[row] if solver == "cholesky" else ~np.isin(range(250), found.rows)
         refit = reference("gaussian", 3.0, 1e-2).fit(X[kept], Y[kept]).predict(X[[row]])[0]
         np.testing.assert_allclose(found.residuals[place], Y[row] - refit, atol=1e-6)
         assert found.similarity[place] == pytest.approx(K[row, kept].max())
+
+
+@pytest.mark.parametrize(
+    ("kernel", "peer"),
+    [
+        (Gaussian(3.0), kernels.RBF(3.0)),
+        (Matern32(3.0), kernels.Matern(3.0, nu=1.5)),
+        (Linear(2.0), 0.25 * kernels.DotProduct(1e-150)),
+        (Laplacian(9.0), kernels.PairwiseKernel(1 / 9, metric="laplacian")),
+    ],
+)
+def test_the_posterior_is_that_of_a_gaussian_process(kernel, peer):
+    rows, queries = (dense_features(part, np.zeros(8)) for part in (X, QUERIES))
+    posterior = Solver().solve(rows, Y[:, :1], np.arange(len(X)), kernel, 0.01).posterior
+    process = GaussianProcessRegressor(peer, alpha=0.01, optimizer=None).fit(X, Y[:, 0])
+    mean, deviation = process.predict(QUERIES, return_std=True)
+    np.testing.assert_allclose(posterior.mean(queries)[:, 0], mean, atol=1e-8)
+    np.testing.assert_allclose(posterior.variance(queries), deviation**2, atol=1e-8)
 
 
 def test_only_whole_groups_are_held_out():
@@ -153,36 +171,13 @@ def test_a_long_fit_estimates_its_time_in_a_log(solver, title, monkeypatch, caps
     assert f"{title}: " in (lines := capsys.readouterr().err) and "min left" in lines
 
 
-@pytest.mark.parametrize("digits_a_step", [0.02, 0.08, 0.3])
-def test_the_share_done_follows_the_pace_of_convergence(digits_a_step):
-    changes, steps = [], round(6 / digits_a_step)
-    pace = Pace(changes.append, "cg", 2, 1, 1e-6)
-    pace.prepared(1)
-    assert 0 < sum(changes) < 0.1
-    for step in range(steps):
-        pace.reached(6 - step * digits_a_step, step)
-        pace.passed(1)
-        if step == steps // 2:
-            assert sum(changes) == pytest.approx(0.5, abs=0.06)
-    pace.reached(0, steps)
-    pace.passed(1)
-    assert sum(changes) == pytest.approx(1)
-
-
-def test_a_failed_preconditioner_adds_to_the_work():
+@pytest.mark.parametrize("solver", ["cholesky", "mixed", "cg"])
+def test_the_bar_of_a_fit_moves_in_steps_and_ends_full(solver, monkeypatch):
     changes = []
-    pace = Pace(changes.append, "mixed", 10, 1, 1e-6)
-    pace.prepared(0.9)
-    pace.restart()
-    pace.prepared(0.5)
-    assert sum(changes) == pytest.approx((9 + 5) / (9 + 10 + 3))
-
-
-def test_cached_passes_count_for_less():
-    changes = []
-    pace = Pace(changes.append, "mixed", 0, 0.1, 1e-6)
-    pace.passed(1)
-    assert sum(changes) == pytest.approx(1 / 1.2)
+    monkeypatch.setattr(events, "progress", lambda *_: nullcontext(changes.append))
+    krrjax.KernelRidge("laplacian", 20.0, 1e-3, solver=solver).fit(X, Y)
+    shares = np.cumsum(changes)
+    assert shares[-1] == pytest.approx(1) and 0 < shares[len(shares) // 2 - 1] < 0.95
 
 
 def test_a_bar_keeps_its_estimate_when_work_is_added(monkeypatch, capsys):
@@ -211,4 +206,3 @@ def test_full_sized_tiles_match_scikit_learn(kernel):
     model = krrjax.KernelRidge(kernel, 3.0, 1e-3, center=False).fit(rows, np.sin(rows[:, 0]))
     expected = reference(kernel, 3.0, 1e-3).fit(rows, np.sin(rows[:, 0])).predict(QUERIES)
     np.testing.assert_allclose(model.predict(QUERIES), expected, atol=1e-8)
-    assert model.tiles_[0].size == 448

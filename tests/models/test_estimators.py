@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import krrjax
-from krrjax.models import table
+from krrjax.engine.triangle import Triangle
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +56,8 @@ def test_a_prediction_does_not_depend_on_its_batch(model, sample):
 
 
 def test_a_grid_of_rho_adds_leading_axes_and_reuses_distances(training, monkeypatch):
-    calls, real = [], table.distance_matrix
-    monkeypatch.setattr(table, "distance_matrix", lambda *a: calls.append(1) or real(*a))
+    calls, real = [], Triangle.of
+    monkeypatch.setattr(Triangle, "of", lambda *a: calls.append(1) or real(*a))
     rhos = {"rho3": [0.05, 0.1, 0.3], "rho2": [0.01, 0.04]}
     settings = {"sigmas": [1.0, 2.0], "lams": [1e-3], "center": False}
     search = krrjax.KernelRidgeCV(**settings, rhos=rhos, descriptor=krrjax.MBTR()).fit(*training)

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import krrjax
-from krrjax.models.grouping import held_out_groups
+from krrjax.molecules.grouping import held_out_groups
 
 
 def noisy(count, seed):

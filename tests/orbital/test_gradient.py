@@ -5,9 +5,10 @@ from scipy.stats import multivariate_normal
 
 import krrjax
 from krrjax import MBTR, CoulombMatrix, KernelRidgeCV
-from krrjax.engine.gradient import Columns, surprise, tune_weights
+from krrjax.descriptors.base import Columns
+from krrjax.tuning.likelihood import negative_log_likelihood, tune_weights
 from krrjax.engine.runtime import float64
-from krrjax.models.weighting import unseen_rows
+from krrjax.tuning.problem import unseen_rows
 
 
 @float64()
@@ -20,7 +21,7 @@ def test_the_loss_and_its_slope_are_those_of_a_normal_distribution():
         best_scale = y @ np.linalg.solve(matrix, y) / 9
         return -multivariate_normal(cov=best_scale * matrix).logpdf(y)
 
-    value, slope = jax.jit(jax.value_and_grad(surprise))(matrix, y[:, None], 9)
+    value, slope = jax.jit(jax.value_and_grad(negative_log_likelihood))(matrix, y[:, None], 9)
     assert value == pytest.approx(reference(matrix) - 4.5 * (1 + np.log(2 * np.pi / 9)))
     difference = (reference(matrix + change) - reference(matrix - change)) / 2
     assert (slope * change).sum() == pytest.approx(difference, rel=1e-5)

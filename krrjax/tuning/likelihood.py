@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
+from krrjax.descriptors.base import Group
 from krrjax.engine.features import pad_rows
-from krrjax.engine.runtime import float64, matmul
+from krrjax.engine.runtime import compiled, float64, matmul
 
 STEPS = 30
 
@@ -19,23 +20,6 @@ _GROUP_STEP = 16
 # The precision of a normal prior on each log weight, which holds groups that few rows occupy.
 _PRIOR = 0.3
 _LEAST_LAM = 1e-5
-
-
-class Columns(NamedTuple):
-    """Features that are zero outside some rows: indices of shape (r,), values of shape (r, c)."""
-
-    rows: np.ndarray
-    values: np.ndarray
-
-    def variance(self, count: int) -> float:
-        """The mean squared distance of all `count` rows from their mean."""
-        mean_square = np.einsum("ij,ij->", self.values, self.values) / count
-        variance = mean_square - ((self.values.sum(axis=0) / count) ** 2).sum()
-        return float(variance) if variance > 1e-12 * mean_square else 0.0
-
-
-# The features that share one weight.
-Group = list[Columns]
 
 
 class Tuned(NamedTuple):
@@ -121,7 +105,7 @@ def _optimiser() -> Any:
     return optax.adam(optax.cosine_decay_schedule(0.5, STEPS, alpha=0.1), b1=0.7, b2=0.9)
 
 
-@jax.jit
+@compiled
 def _step(logs: _Logs, state: Any, *problem: jax.Array) -> tuple[_Logs, Any]:
     # A matrix that rounding has left indefinite gives NaN: the step then raises λ and no more.
     fallback = _Logs(0.0, -1.0, 0.0)
@@ -139,16 +123,18 @@ def _loss(logs: _Logs, distances: jax.Array, targets: jax.Array, real: jax.Array
     exponents = matmul(rates, distances).reshape(len(real), -1).astype(targets.dtype)
     kernel = jnp.where(real[:, None] & real, jnp.exp(-exponents), 0)
     matrix = kernel + jnp.diag(jnp.where(real, _LEAST_LAM + jnp.exp(logs.lam), 1))
-    return surprise(matrix, targets, real.sum()) + _PRIOR / 2 * (logs.weights**2).sum()
+    return (
+        negative_log_likelihood(matrix, targets, real.sum()) + _PRIOR / 2 * (logs.weights**2).sum()
+    )
 
 
 @jax.custom_vjp
-def surprise(matrix: jax.Array, targets: jax.Array, count: jax.Array) -> jax.Array:
+def negative_log_likelihood(matrix: jax.Array, targets: jax.Array, count: jax.Array) -> jax.Array:
     """−log p(y) up to a constant, for covariance s·`matrix` at the best s; a mean over targets."""
-    return _surprise_and_slope(matrix, targets, count)[0]
+    return _value_and_slope(matrix, targets, count)[0]
 
 
-def _surprise_and_slope(
+def _value_and_slope(
     matrix: jax.Array, targets: jax.Array, count: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The slope in closed form takes a third of the work of differentiating the factorisation."""
@@ -161,4 +147,4 @@ def _surprise_and_slope(
     return value, (inverse - count / len(fits) * matmul(weights / fits, weights.T)) / 2
 
 
-surprise.defvjp(_surprise_and_slope, lambda slope, factor: (factor * slope, None, None))
+negative_log_likelihood.defvjp(_value_and_slope, lambda slope, factor: (factor * slope, None, None))

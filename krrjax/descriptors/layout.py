@@ -1,0 +1,105 @@
+"""Where the blocks of MBTR lie, and how molecules are cut into batches for the device."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from krrjax.descriptors.terms import RUN, Batch, Term, block_count, term_values
+from krrjax.engine import memory
+from krrjax.engine.features import pad_rows
+from krrjax.engine.runtime import tiling
+from krrjax.molecules.container import Molecules
+
+
+def block_elements(order: int, species_count: int) -> np.ndarray:
+    """The species of each block in DScribe's order, shape (blocks, order); a centre comes first."""
+    singles = np.arange(species_count)[:, None]
+    pairs = np.column_stack(np.triu_indices(species_count))
+    triples = np.hstack([singles.repeat(len(pairs), axis=0), np.tile(pairs, (species_count, 1))])
+    return (singles, pairs, triples)[order - 1]
+
+
+class Computed(NamedTuple):
+    """One term of a batch of molecules.
+
+    Attributes:
+        members: The molecules' positions among the rows that were asked for, shape (b,).
+        slots: Where each one's blocks are among the values, or −1, shape (b, blocks).
+        values: On the device, as `term_values` gives them.
+        room: The most molecules that a batch of this shape can hold.
+    """
+
+    members: np.ndarray
+    slots: np.ndarray
+    values: jax.Array
+    room: int
+
+
+class Layout:
+    """The blocks that each molecule has the atoms for. Each atom counts by its weight."""
+
+    def __init__(self, molecules: Molecules, species: np.ndarray, weights: np.ndarray | None):
+        self.molecules, self.weights, count = molecules, weights, len(species)
+        job = f"MBTR for {len(molecules):,} molecules of {count} elements"
+        remedy = "Leave out molecules with rare elements."
+        memory.require(4 * len(molecules) * block_count(3, count), job, remedy, on_host=True)
+        places = np.searchsorted(species, np.arange(species[-1] + 1))[molecules.numbers]
+        places += count * molecules.owners()
+        counts = np.bincount(places, minlength=count * len(molecules)).reshape(-1, count)
+        # No block has more than three atoms, so few formulas differ in their blocks.
+        capped = np.minimum(counts, 3).astype(np.uint8)
+        keys = capped.view(f"V{count}") if count > 31 else capped @ 4 ** np.arange(count)
+        _, first, self.which = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+        self.formulas = capped[first]
+        ranks = np.cumsum(self.formulas > 0, axis=1, dtype=np.int32)
+        self.kinds, self.species = (ranks - 1)[self.which].take(places), ranks[self.which, -1]
+        self._slots: dict[int, np.ndarray] = {}
+
+    def occupied(self, order: int) -> np.ndarray:
+        """Boolean of shape (n, blocks)."""
+        return (self._formula_slots(order) >= 0)[self.which]
+
+    def computed(self, rows: np.ndarray, terms: Sequence[Term]) -> Iterator[list[Computed]]:
+        """The terms of the molecules at `rows`, batch by batch."""
+        sizes, species = self.molecules.sizes[rows], self.species[rows]
+        blocks = [block_count(term.order, species) for term in terms]
+        needs = np.array([np.ones_like(sizes), sizes, sizes * -(-sizes // RUN) * RUN, *blocks]).T
+        shares = [1 / 256, 1 / 16, 1, *(3 / 2 ** (8 - term.order) for term in terms)]
+        usual = (tiling().pairs * np.array(shares)).astype(int)
+        # A molecule that is too large for the usual batch gets one that is 4, 16 or more times it.
+        growths = 4 ** np.ceil(np.log2(np.maximum((needs / usual).max(axis=1), 1)) / 2).astype(int)
+        for growth in np.unique(growths).tolist():
+            waiting, rooms = np.flatnonzero(growths == growth), (usual * growth).tolist()
+            while len(waiting):
+                fitting = (needs[waiting[: rooms[0]]].cumsum(axis=0) <= rooms).all(axis=1)
+                members, waiting = np.split(waiting, [fitting.sum()])
+                batch, found = self._batch(rows[members], *rooms[:2]), []
+                for term, counts, room in zip(terms, blocks, rooms[3:], strict=True):
+                    own = self._formula_slots(term.order)[self.which[rows[members]]]
+                    starts = (counts[members].cumsum() - counts[members]).astype(np.int32)
+                    slots = np.where(own < 0, own, own + starts[:, None])
+                    values = term_values(batch, term, rooms[2], room)
+                    found.append(Computed(members, slots, values, rooms[0]))
+                yield found
+
+    def _batch(self, rows: np.ndarray, most_molecules: int, most_atoms: int) -> Batch:
+        molecules, indices = self.molecules, self.molecules.atom_indices(rows)
+        atoms = np.zeros((4, most_atoms))
+        atoms[:3, : len(indices)] = molecules.positions.take(indices, axis=0).T
+        atoms[3, : len(indices)] = 1 if self.weights is None else self.weights[indices]
+        of_atoms = (pad_rows(one[indices], most_atoms) for one in (molecules.numbers, self.kinds))
+        counts = (molecules.sizes[rows].astype(np.int32), self.species[rows])
+        of_molecules = (pad_rows(one, most_molecules) for one in counts)
+        return jax.device_put(Batch(atoms, *of_atoms, *of_molecules))
+
+    def _formula_slots(self, order: int) -> np.ndarray:
+        """Each block's place among those of a formula's own elements, or −1 if it is empty."""
+        if order not in self._slots:
+            members = block_elements(order, self.formulas.shape[1])
+            needed = (members[:, :, None] == members[:, None, :]).sum(axis=2)
+            at_hand = self.formulas[:, members]
+            places = np.cumsum((at_hand > 0).all(axis=2), axis=1, dtype=np.int32) - 1
+            self._slots[order] = np.where((at_hand >= needed).all(axis=2), places, np.int32(-1))
+        return self._slots[order]

@@ -1,0 +1,120 @@
+"""Model format 2: a fitted model as named fields, which are checked when they are read.
+
+A model of molecules keeps its training geometries, not their features: they are 40 times
+smaller, and loading computes the features again.
+"""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from krrjax.descriptors import records as descriptors
+from krrjax.engine.arrays import check_positive
+from krrjax.engine.features import dense_rows
+from krrjax.engine.kernels import kernel_class
+from krrjax.engine.posterior import Posterior
+from krrjax.models.baselines import Baseline, XtbBaseline
+from krrjax.models.domain import Domain
+from krrjax.models.fitted import Fitted, Solve, Tuning
+from krrjax.models.inputs import Targets, Training
+from krrjax.models.intervals import Calibration
+from krrjax.orbitals.levels import design_columns
+from krrjax.support.modelfile import ModelFile
+from krrjax.support.parameters import from_json, to_json
+
+
+def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) -> ModelFile:
+    """`columns` are the names of a DataFrame's features, if the model was fitted on one."""
+    (data, targets, groups), posterior, baseline = (
+        fitted.training,
+        fitted.posterior,
+        fitted.baseline,
+    )
+    settings = {
+        "targets": targets.names,
+        "units": targets.units,
+        "held_out_mae": fitted.held_out_mae,
+        "flat": targets.flat,
+        "columns": columns,
+        "kernel": {"name": posterior.kernel.name, "sigma": posterior.kernel.sigma},
+        "lam": posterior.lam,
+        "solve": fitted.solve._asdict(),
+        "tuning": fitted.tuning and fitted.tuning._asdict(),
+        "domain": fitted.domain and asdict(fitted.domain),
+        "descriptor": fitted.domain
+        and descriptors.descriptor_settings(fitted.descriptor, data[:4]),
+        "xtb": None,
+        "versions": fitted.versions,
+    }
+    arrays = {
+        "weights": posterior.weights[:, : len(targets.names)],
+        "intercept": baseline.intercept,
+        "labels": targets.values,
+        "groups": groups,
+        **{f"calibration.{name}": it for name, it in fitted.calibration._asdict().items()},
+        **descriptors.descriptor_arrays(fitted.descriptor),
+    }
+    if fitted.domain:
+        settings["molecules"] = {"names": data.names, "smiles": data.smiles}
+        arrays |= descriptors.molecule_arrays(data)
+    else:
+        arrays["rows"] = dense_rows(posterior.tiles, len(arrays["descriptor.centre"]))
+    if isinstance(baseline, XtbBaseline):
+        settings["xtb"] = {
+            name: getattr(baseline, name) for name in ("label_scale", "method", "seconds")
+        }
+        arrays["xtb.corrections"] = baseline.corrections
+    if parameters.get("descriptor") is not None:
+        parameters["descriptor"] = descriptors.descriptor_settings(
+            parameters["descriptor"], data[:4]
+        )
+    settings["parameters"] = {name: to_json(name, value) for name, value in parameters.items()}
+    return ModelFile(kind, settings, arrays)
+
+
+def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
+    """What `record` was given, with every field checked. Any error here means damage.
+
+    The posterior has no tiles yet, and the data of a model of arrays are its centred rows.
+    """
+    settings, count = file.settings, len(file.settings["targets"])
+    rows = len(weights := file.array("weights", None, count))
+    descriptor, domain = descriptors.fitted_descriptor(file), settings["domain"]
+    if domain:
+        data: Any = descriptors.stored_molecules(file, descriptor, rows)
+    else:
+        data = file.array("rows", rows, len(file.arrays["descriptor.centre"]))
+    labels = file.array("labels", rows, count, finite=False)
+    targets = Targets(labels, settings["flat"], settings["targets"], settings["units"])
+    baseline = Baseline(file.array("intercept", count))
+    if settings["xtb"]:
+        sides, species = tuple(settings["descriptor"]["arguments"]["sides"]), descriptor.species_
+        corrections = file.array("xtb.corrections", len(sides), design_columns(len(species)))
+        baseline = XtbBaseline(baseline.intercept, sides, species, corrections, **settings["xtb"])
+    shapes = {"scores": (None, count), "floor": (), "powers": (2, count), "weights": (rows, count)}
+    calibration = Calibration(**{it: file.array(f"calibration.{it}", *shapes[it]) for it in shapes})
+    kernel = kernel_class(settings["kernel"]["name"])(
+        check_positive("σ", settings["kernel"]["sigma"])
+    )
+    lam = check_positive("λ", settings["lam"], or_zero=True)
+    if tuning := settings["tuning"]:
+        tuning = Tuning(
+            **tuning | {it: np.array(tuning[it], float) for it in ("sigmas", "lams", "errors")}
+        )
+    fitted = Fitted(
+        Training(data, targets, file.array("groups", rows, kind="i")),
+        descriptor,
+        baseline,
+        Posterior(kernel, lam, [], np.hstack([weights, calibration.weights])),
+        calibration,
+        domain and Domain(**domain),
+        np.array(settings["held_out_mae"], float).reshape(count),
+        Solve(**settings["solve"]),
+        settings["versions"],
+        tuning,
+    )
+    parameters = {name: from_json(name, value) for name, value in settings["parameters"].items()}
+    if parameters.get("descriptor") is not None:
+        parameters["descriptor"] = descriptors.unfitted_descriptor(parameters["descriptor"])
+    return parameters, fitted, settings["columns"]
