@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 READY_MEANING = (
     "The ready model's IP and EA are -HOMO and -LUMO at B3LYP/6-31+G(d), not measured or vertical "
-    "values: its IP of pentacene is 4.9 eV, and the measured one is 6.6 eV."
+    "values: its IP of pentacene is 4.9 eV, far under the measured one."
 )
 
 app = typer.Typer(

@@ -51,7 +51,9 @@ def text_rows(lines: Iterator[str], source: Source) -> tuple[str, Iterator[Row]]
 
 def _split(lines: Iterable[str], separator: str, name: str | None) -> Iterator[Row]:
     """Without a `name` for errors, bad quoting passes."""
-    lines = (line if line.strip() and not line.startswith("```") else "\n" for line in lines)
+    lines = (
+        line if line.strip() and not line.startswith(("```", "sep=")) else "\n" for line in lines
+    )
     lines = map(_normal, lines)
     if separator == " ":
         for number, line in enumerate(lines, 1):

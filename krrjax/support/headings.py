@@ -22,11 +22,12 @@ def find_header(
     at = _header_row([cells for _, cells in sample], known)
     header = sample[at][1]
     if not first_key(header, known + NAME_KEYS):
-        bare = [row for row in sample if not row[1][0].startswith("#")] or sample
+        # With no heading in sight, only a title is left out: no molecule may be lost.
         is_smi = source.suffix in SMI_SUFFIXES
+        bare = [row for row in sample[:at] if is_smi or smiles_columns([row])] + sample[at:]
+        bare = [row for row in bare if not row[1][0].startswith("#")] or bare
         columns = smiles_columns(bare) or [0] * is_smi
-        # With no heading in sight, the first line is taken for a molecule: none may be lost.
-        if columns and (is_smi or columns[0] in smiles_columns([sample[at]])):
+        if columns and (is_smi or columns[0] in smiles_columns([sample[at]]) or _measured(header)):
             return _made_up_header(bare, columns[0], separator), chain(bare, rows)
     return header, chain(sample[at + 1 :], rows)
 
@@ -62,8 +63,13 @@ def _made_up_header(rows: list[Row], smiles: int, separator: str) -> list[str]:
     header = [""] * (2 if separator == " " else max(len(cells) for _, cells in rows))
     header[min(smiles, len(header) - 1)] = "smiles"
     for index in (index for index, heading in enumerate(header) if not heading):
-        values, wrong = parse_numbers([" ".join(row[index : index + 1]) for _, row in rows], True)
-        if 2 * len(wrong) >= len(rows) or not any(value % 1 > 0 for value in values):
+        if not _measured([" ".join(row[index : index + 1]) for _, row in rows]):
             header[index] = "name"
             break
     return header
+
+
+def _measured(cells: list[str]) -> bool:
+    """Whether half of the cells are numbers, and not all whole ones as in a list of names."""
+    values, wrong = parse_numbers(cells, True)
+    return 2 * len(wrong) <= len(cells) and any(value % 1 > 0 for value in values)

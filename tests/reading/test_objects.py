@@ -130,6 +130,19 @@ def test_without_a_header_fractions_are_a_label(data):
     assert [values.tolist() for values in molecules.properties.values()] == [[-7.1, -6.2]]
 
 
+@pytest.mark.parametrize(
+    ("text", "smiles"),
+    [
+        ("Run 4\n\nCCO,-7.1\nCCN,-6.2\n", ["CCO", "CCN"]),
+        ("sep=;\nCCO;-7,1\nCCN;-6,2\n", ["CCO", "CCN"]),
+        ("C?O,-7.1\nCCN,-6.2\n", ["C?O", "CCN"]),
+        ("CCO,\nCCN,-6.2\nC,-10.5\n", ["CCO", "CCN", "C"]),
+    ],
+)
+def test_without_a_header_no_molecule_is_lost(saved, text, smiles):
+    assert read_table(saved("a.csv", text)).smiles() == smiles
+
+
 def test_cxsmiles(data, saved):
     assert read(data / "cxsmiles.csv").sizes.tolist() == [17, 9]
     table = read_table(saved("a.smi", "C[C@H](O)N |&1:1,r| first one\nCCO second\n"), Columns())

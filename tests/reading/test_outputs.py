@@ -119,8 +119,9 @@ def test_a_job_that_did_not_converge_is_refused(outputs, saved, name, old, new, 
         read(saved(name, (outputs / name).read_text().replace(old, new)))
 
 
-def test_both_spins_of_orca(resaved):
-    molecules = read(resaved("radical.out", ORCA_RADICAL))
+@pytest.mark.parametrize("end", ["\n", " \n"])
+def test_both_spins_of_orca(resaved, end):
+    molecules = read(resaved("radical.out", ORCA_RADICAL.replace("\n", end)))
     assert frontier(molecules) == pytest.approx([-8.1634, -2.7211, 5.4423], abs=1e-4)
     assert level_of_theory(molecules) == "WB97X-D3/DEF2-SVP in water"
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
@@ -61,9 +62,11 @@ class _Folder:
                 self.stated[name] = found[0]
             return
         self.files.append(source.path)
-        program = source.suffix in OUTPUT_SUFFIXES and program_of(source)
-        if program and program not in _PARTIAL_OUTPUTS:
-            self.programs[source.path] = program
+        # Jobs leave links to scratch files that are gone.
+        with suppress(FileNotFoundError):
+            program = source.suffix in OUTPUT_SUFFIXES and program_of(source)
+            if program and program not in _PARTIAL_OUTPUTS:
+                self.programs[source.path] = program
 
     def jobs(self) -> list[PurePath]:
         """The file that holds each job's result."""

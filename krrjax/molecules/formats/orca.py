@@ -17,6 +17,7 @@ _METHOD = re.compile(
 
 def orca_job(text: str) -> Job:
     """The last geometry and the orbitals that belong to it."""
+    text = "\n".join(map(str.rstrip, text.split("\n")))
     job = Job(failure=_failure(text))
     start = text.rfind("CARTESIAN COORDINATES (ANGSTROEM)")
     if start < 0:
