@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -38,6 +39,26 @@ ORBITAL ENERGIES
                     * MULLIKEN POPULATION ANALYSIS *
    0   1.0000       0.900000        24.4902
                              ****ORCA TERMINATED NORMALLY****
+"""
+CHECKPOINT = """A radical beside a ghost atom
+SP        UPBE1PBE                                                    6-31G*
+Charge                                     I                0
+Multiplicity                               I                2
+Number of alpha electrons                  I                2
+Number of beta electrons                   I                1
+Atomic numbers                             I   N=           3
+           8           1           8
+Nuclear charges                            R   N=           3
+  8.00000000E+00  1.00000000E+00  0.00000000E+00
+Current cartesian coordinates              R   N=           9
+  0.00000000E+00  0.00000000E+00  0.00000000E+00  0.00000000E+00  0.00000000E+00
+  1.83300000E+00  5.00000000E+00  0.00000000E+00  0.00000000E+00
+External E-field                           R   N=           1
+  0.00000000E+00
+Alpha Orbital Energies                     R   N=           3
+ -5.00000000E-01 -4.00000000E-01  1.00000000E-01
+Beta Orbital Energies                      R   N=           3
+ -3.00000000E-01 -1.00000000E-01  2.00000000E-01
 """
 
 
@@ -124,6 +145,29 @@ def test_both_spins_of_orca(resaved, end):
     molecules = read(resaved("radical.out", ORCA_RADICAL.replace("\n", end)))
     assert frontier(molecules) == pytest.approx([-8.1634, -2.7211, 5.4423], abs=1e-4)
     assert level_of_theory(molecules) == "WB97X-D3/DEF2-SVP in water"
+
+
+def test_a_formatted_checkpoint(resaved, saved):
+    molecules = read(resaved("radical.fchk", CHECKPOINT))
+    assert molecules.positions[:, 2] == pytest.approx([0, 0.97], abs=1e-3)
+    assert frontier(molecules) == pytest.approx([-8.1634, -2.7211, 5.4423], abs=1e-4)
+    assert level_of_theory(molecules) == "PBE0/6-31G(D)"
+    with pytest.raises(ValueError, match=r"Beta Orbital Energies.*cut short"):
+        read(saved("cut.fchk", CHECKPOINT[:-17]))
+
+
+def test_the_infinite_rotational_constant_of_a_linear_molecule(outputs, saved):
+    text = (outputs / "gaussian09_methanol.log").read_text()
+    text = re.sub(r"(\(GHZ\):) +\S+", r"\1 ************", text)
+    assert frontier(read(saved("a.log", text)))[0] == pytest.approx(-7.864, abs=1e-3)
+
+
+def test_nwchem_takes_the_name_of_its_orbital_basis(outputs, saved):
+    text = (outputs / "nwchem_cation.out").read_text().replace("   sto-3g", "Ahlrichs pVDZ")
+    fitting = (
+        ' Summary of "cd basis" -> "cd basis" (spherical)\n -\n Tag\n -\n C  Fit  1  1  1s\n\n'
+    )
+    assert level_of_theory(read(saved("a.out", text + fitting))) == "B3LYP/AHLRICHS PVDZ"
 
 
 def test_levels_of_theory(saved):

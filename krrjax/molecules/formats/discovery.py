@@ -63,7 +63,7 @@ def named(
     """The records of the file at `path`, with the names that they lack made up."""
     head = list(islice(found, 2))
     if not head:
-        raise ValueError(f"{where} is empty: it holds no molecule.")
+        raise ValueError(f"{where} is empty or in an unknown format: it holds no molecule.")
     own_name = file_name(path)
     for index, record in enumerate(chain(head, found), 1):
         if (columns.name or columns.smiles) and not (record.from_smiles or record.fault):

@@ -3,12 +3,14 @@
 import io
 import logging
 import re
+import warnings
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from krrjax.molecules.formats.fchk import fchk_job
 from krrjax.molecules.formats.job import NO_SCF, NOT_FINISHED, NOT_OPTIMISED, Job, level_name
 from krrjax.molecules.formats.orca import orca_job
 from krrjax.molecules.formats.records import Record
@@ -21,7 +23,7 @@ OUTPUT_SUFFIXES = (
 
 # A program names itself in its banner, though a queue's messages may come first.
 _BANNER_LINES = 500
-_NO_CLOSING_LINE = ("FChk", "GAMESSDAT", "Molcas", "Psi3")
+_NO_CLOSING_LINE = ("GAMESSDAT", "Molcas", "Psi3")
 # cclib calls a file a success if any of its jobs ended well. These are the marks of a job's start
 # or failure, and of its good end.
 _SEVERAL_JOBS = {
@@ -37,6 +39,10 @@ _UNCONVERGED = {
     "GAMESS": ("SCF IS UNCONVERGED", "DENSITY CONVERGED|ENERGY CONVERGED|DIIS CONVERGED"),
     "QChem": ("Convergence failure|SCF failed to converge", "Convergence criterion met"),
 }
+# Blocks that we do not need and cclib 1.8 fails on: the infinite rotational constant of a linear
+# molecule, and a basis whose name has a space.
+_HIDDEN = {"Gaussian": " Rotational constants (GHZ):", "NWChem": ' Summary of "'}
+_NWCHEM_BASIS = re.compile(r'Summary of "ao basis" ->.*\n(?:.*\n){3}((?: \S.*\n)+)')
 
 
 class Output(NamedTuple):
@@ -56,6 +62,8 @@ def program_of(source: Source) -> str | None:
     """The name of cclib's parser for this file, or None if it is no program's output."""
     from cclib.io.ccio import guess_filetype
 
+    if source.suffix == ".fchk":
+        return "FChk"
     with source.binary() as stream:
         head = _text(stream.read(200 * _BANNER_LINES))
     parser: Any = guess_filetype(islice(head.splitlines(), _BANNER_LINES))
@@ -65,7 +73,8 @@ def program_of(source: Source) -> str | None:
 def parse_output(output: Output) -> Record:
     """One molecule at its last geometry, or the reason why the job cannot be used."""
     text = _text(output.content)
-    job = orca_job(text) if output.program == "ORCA" else _cclib_job(output.program, text)
+    own = {"ORCA": orca_job, "FChk": fchk_job}.get(output.program)
+    job = own(text) if own else _cclib_job(output.program, text)
     return job.record(output.name)
 
 
@@ -79,9 +88,14 @@ def _cclib_job(program: str, text: str) -> Job:
 
     if failure := _failure_in_text(program, text):
         return Job(failure=failure)
-    parser = getattr(ccio, program)(io.StringIO(text), loglevel=logging.CRITICAL + 1)
+    shown = text.replace(_HIDDEN[program], " ") if program in _HIDDEN else text
+    parser = getattr(ccio, program)(io.StringIO(shown), loglevel=logging.CRITICAL + 1)
+    if program == "NWChem":
+        # cclib expects this from the hidden block, only to name the basis functions.
+        parser.shells = {"type": "spherical"}
     try:
-        data = parser.parse()
+        with warnings.catch_warnings(action="ignore"):
+            data = parser.parse()
     except Exception as error:  # cclib raises whatever a damaged file happens to cause.
         reason = f"{type(error).__name__}: {error}".strip(": ")
         return Job(
@@ -96,6 +110,8 @@ def _cclib_job(program: str, text: str) -> Job:
     numbers, steps = getattr(data, "atomnos", []), getattr(data, "atomcoords", [])
     if not len(steps) or np.shape(steps[-1]) != (len(numbers), 3):
         return Job()
+    if program == "NWChem":
+        data.metadata["basis_set"] = _nwchem_basis(text)
     job = Job(
         numbers=np.asarray(numbers).tolist(),
         positions=np.ravel(steps[-1]).tolist(),
@@ -135,6 +151,12 @@ def _spins(data: Any) -> Iterator[tuple[np.ndarray, int]]:
         homos = [max(homos)]
     for energies, homo in zip(levels, homos, strict=False):
         yield np.asarray(energies, float), homo + 1
+
+
+def _nwchem_basis(text: str) -> str:
+    """The names in the last summary of the orbital basis, which has a row for each element."""
+    rows = ["", *_NWCHEM_BASIS.findall(text)][-1]
+    return " + ".join(sorted(set(re.findall(r"(?m)^ \S+ +(\S+(?: \S+)*)", rows))))
 
 
 def _level(metadata: dict[str, Any]) -> str:
