@@ -10,6 +10,8 @@ from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
 
 from krrjax.molecules.faults import MAX_ATOMS, wrong_size
 from krrjax.molecules.formats.qm9 import fill_qm9, is_qm9_comment
@@ -30,6 +32,8 @@ _IN_WORDS = re.compile(
     r"([-+−]?\d+)(?:\.0*)?(?![^\s,;|)])",
     re.IGNORECASE,
 )
+# A quick test that spares most comments the slow pattern above.
+_MAY_BE_IN_WORDS = re.compile(r"(?:charge|chrg|mult|multiplicity)[\s:]")
 _BARE_STATE = re.compile(r"\s*([-+]?[0-4])[\s,]+([1-7])\s*")
 _QM9_TRAILER = 3
 
@@ -142,8 +146,8 @@ def _take_pairs(record: Record, frame: _Frame) -> str | None:
             _take_json(record, key, value, frame.line + 1)
         elif record.fields.setdefault(key, value) != value:
             raise _LineError(frame.line + 1, f"{key} is given twice, with different values")
-    pbc = structure.get("pbc", "T" if re.search("[1-9]", structure.get("lattice", "")) else "F")
-    if re.search("[Tt1]", pbc):
+    has_cell = "lattice" in structure and re.search("[1-9]", structure["lattice"])
+    if not {*"Tt1"}.isdisjoint(structure.get("pbc", "T" if has_cell else "F")):
         raise _LineError(frame.line + 1, PERIODIC)
     return structure.get("properties")
 
@@ -153,10 +157,10 @@ def _take_state(record: Record, comment: str) -> None:
     fields, stated = record.fields, {}
     if bare := _BARE_STATE.fullmatch(comment):
         stated = {"charge": bare[1], "multiplicity": bare[2]}
-    elif "ch" in (lower := comment.lower()) or "mult" in lower:
+    elif _MAY_BE_IN_WORDS.search(lower := comment.lower()):
         stated = dict(_IN_WORDS.findall(re.sub(_QUOTED, "", lower)))
     # tmQM's names for the charge and the spin.
-    if re.fullmatch(r"[-+]?\d", fields.get("q", "")) and not first_key(fields, ["charge"]):
+    if (q := fields.get("q")) and re.fullmatch(r"[-+]?\d", q) and not first_key(fields, ["charge"]):
         stated["charge"] = fields.pop("q")
     if "CSD_code" in fields and fields.get("S", "").isdecimal():
         stated["multiplicity"] = str(2 * int(fields.pop("S")[:3]) + 1)
@@ -196,7 +200,7 @@ def _take_atoms(record: Record, frame: _Frame, element: int, x: int) -> None:
     rows = frame.rows[: frame.count]
     try:
         numbers = [ELEMENTS[row[element]] for row in rows]
-        positions = [float(word) for row in rows for word in (row[x], row[x + 1], row[x + 2])]
+        positions = list(map(float, chain.from_iterable(map(itemgetter(x, x + 1, x + 2), rows))))
     except (LookupError, ValueError):
         numbers, positions = [], []
         for row, line in zip(rows, frame.lines, strict=False):
