@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench gpu-test gpu-bench
+.PHONY: demo test lint bench gpu-check gpu-test gpu-bench
 
 demo: $(VENV)/with-xtb
 	$(BIN)/krrjax demo
@@ -17,6 +17,15 @@ lint: $(VENV)/with-test+dscribe+xtb
 
 bench: $(VENV)/with-bench+dscribe+qm9+xtb
 	$(BIN)/python -m benchmarks.speed
+
+# Compiles for an H100 without one. JAX's CUDA plugin needs Python 3.12 or later, and 4.3 GB.
+gpu-check: .venv-gpu/ready
+	JAX_PLATFORMS=cpu .venv-gpu/bin/python -m benchmarks.gpu.check
+
+.venv-gpu/ready:
+	"$$(.ci/newer-python)" -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet "jax[cuda13]==0.11.2" chex optax scikit-learn
+	touch $@
 
 # Made beforehand, for a GPU host with no network.
 qm9.npz: | $(VENV)/with-qm9

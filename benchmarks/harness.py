@@ -20,6 +20,9 @@ from krrjax.molecules.container import Molecules
 
 OUTPUT = Path(__file__).parent / "output"
 
+# These would hold the peers to an older instruction set than the processor has.
+_BLAS_LIMITS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
 Result = dict[str, Any]
 
 
@@ -33,6 +36,7 @@ def isolated(
     """`function(**arguments)` in a new process, plus its `peak_gib`; or {"failed": why}."""
     module = sys.modules[function.__module__].__spec__
     assert module is not None, "run benchmarks with python -m"
+    inherited = {**os.environ, **(environment or {})}
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "result.json")
         job = json.dumps([module.name, function.__name__, arguments, str(answer)])
@@ -40,7 +44,7 @@ def isolated(
             process = subprocess.run(
                 [sys.executable, "-m", __name__, job],
                 cwd=Path(__file__).parents[1],
-                env={**os.environ, **(environment or {})},
+                env={name: it for name, it in inherited.items() if name not in _BLAS_LIMITS},
                 timeout=limit_seconds,
                 capture_output=True,
                 text=True,
@@ -97,10 +101,14 @@ def hardware() -> str:
     )
 
 
-def publish(path: Path, text: str) -> None:
-    """Print a report and save it."""
+def save(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text + "\n", encoding="utf-8")
+
+
+def publish(path: Path, text: str) -> None:
+    """Print a report and save it."""
+    save(path, text)
     print(f"{text}\n\nSaved as {path}")
 
 

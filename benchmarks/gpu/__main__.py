@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.gpu import cases
-from benchmarks.harness import OUTPUT, Result, figure, isolated, markdown, publish
+from benchmarks.harness import OUTPUT, Result, figure, isolated, markdown, publish, save
 
 
 class Row(NamedTuple):
@@ -19,54 +19,46 @@ class Row(NamedTuple):
     job: str
     function: Callable[..., Result]
     size: int
-    limit: float = 60
+    limit: float
     arguments: dict[str, Any] | None = None
     peer_of: str | None = None
     environment: dict[str, str] | None = None
 
 
-def _sweep(job: str, count: int, settings: list[dict[str, int]]) -> Row:
-    return Row(f"Sweep: {job}", cases.sweep, count, 50, {"job": job, "settings": settings})
-
-
-def rows(shrink: int) -> list[Row]:
-    """Sweeps come first: one short run then still gives the defaults."""
-
-    def sizes(*values: int) -> list[int]:
-        return [max(16, value // shrink // 16 * 16) for value in values]
-
-    literature = "Coulomb, Laplacian, σ = 5120"
-    on_cpu = {"JAX_PLATFORMS": "cpu"}
-    bands = zip(sizes(2048, 4096, 4096), sizes(256, 256, 512), strict=True)
-    searches = [{"search_tile": tile, "band": band} for tile, band in bands]
+def targets() -> list[Row]:
+    """Their limits add up to the default budget."""
+    literature, on_cpu = "Coulomb, Laplacian, σ = 5120", {"JAX_PLATFORMS": "cpu"}
+    small_card = {"KRRJAX_MEMORY_GIB": f"{24e9 / 2**30:.2f}"}
     return [
-        _sweep("fit", 32_000, [{"tile": size} for size in sizes(2048, 4096, 8192)]),
-        _sweep("search", 24_000, [*searches, {"lam_chunk": 1}, {"lam_chunk": 4}]),
-        _sweep("l1", 16_000, [{"l1_block": size} for size in sizes(512, 4096)]),
-        _sweep("mbtr", 16_000, [{"entries": size} for size in sizes(2**20, 2**22)]),
-        Row("MBTR, fit and predict", cases.molecules_to_predictions, 32_000),
-        Row("Laplacian kernel", cases.laplacian_kernel, 32_000),
-        Row("  plain JAX", cases.laplacian_kernel_in_plain_jax, 32_000, peer_of="Laplacian kernel"),
+        Row("MBTR, fit and predict", cases.molecules_to_predictions, 32_000, 40),
+        Row("Laplacian kernel", cases.laplacian_kernel, 32_000, 20),
+        Row("  plain JAX", cases.laplacian_kernel_in_plain_jax, 32_000, 20, {}, "Laplacian kernel"),
         Row(
-            "  PyTorch", cases.laplacian_kernel_in_torch, 32_000, 60, {}, "Laplacian kernel", on_cpu
+            "  PyTorch", cases.laplacian_kernel_in_torch, 32_000, 30, {}, "Laplacian kernel", on_cpu
         ),
-        Row("Gaussian fit", cases.gaussian_fit, 32_000),
-        Row("  PyTorch", cases.gaussian_fit_in_torch, 32_000, 60, {}, "Gaussian fit", on_cpu),
-        Row("Past 32 bits", cases.molecules_to_predictions, 47_000, 60, {"warm_runs": 0}),
-        Row("Exact fit and predict", cases.molecules_to_predictions, 110_000, 90),
-        Row("12 × 12 × 5-fold search", cases.search, 32_000, 130),
+        Row("Gaussian fit", cases.gaussian_fit, 32_000, 35),
+        Row("  PyTorch", cases.gaussian_fit_in_torch, 32_000, 30, {}, "Gaussian fit", on_cpu),
+        Row("12 × 12 × 5-fold search", cases.search, 32_000, 95),
+        Row("Exact fit and predict", cases.molecules_to_predictions, 110_000, 60),
         *(
-            Row(f"{literature}: {solver}", cases.literature_case, 100_000, 60, {"solver": solver})
+            Row(f"{literature}: {solver}", cases.literature_case, 100_000, 35, {"solver": solver})
             for solver in ("cholesky", "mixed", "cg")
         ),
         Row(
-            f"{literature}: auto in 24 GB",
-            cases.literature_case,
-            100_000,
-            60,
-            {"solver": "auto"},
-            environment={"KRRJAX_MEMORY_GIB": f"{24e9 / 2**30:.2f}"},
+            f"{literature}: auto in 24 GB", cases.literature_case, 100_000, 35, {}, None, small_card
         ),
+    ]
+
+
+def sweeps(shrink: int) -> list[Row]:
+    """The sizes around the defaults of `GPU_TILING`."""
+    sizes = {"tile": (2048, 4096, 8192), "pairs": (2**19, 2**20, 2**21)}
+    shrunk = {
+        name: [max(256, size // shrink // 256 * 256) for size in sizes[name]] for name in sizes
+    }
+    return [
+        Row(f"Sweep of {name}", cases.sweep, 32_000, 120, {"name": name, "values": values})
+        for name, values in shrunk.items()
     ]
 
 
@@ -88,6 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("qm9", help="the compact QM9 file that `make qm9.npz` writes")
     parser.add_argument("--only", default="", help="run the jobs whose name holds this text")
+    parser.add_argument("--sweeps", action="store_true", help="in place of the targets")
     parser.add_argument("--seconds", type=float, default=470, help="the budget for all jobs")
     parser.add_argument("--shrink", type=int, default=1, help="divide every n, to rehearse")
     parser.add_argument("--output", type=Path, default=OUTPUT / "gpu.md")
@@ -99,7 +92,8 @@ def main() -> None:
         sys.exit(device.get("failed", "JAX sees no GPU. To rehearse on the CPU, add --shrink 64."))
     results: dict[str, Result] = {}
     lines = []
-    for row in rows(options.shrink):
+    header = ("Job", "n", "Warm (s)", "First call (s)", "Device peak (GiB)", "Notes")
+    for row in sweeps(options.shrink) if options.sweeps else targets():
         if options.only not in (row.peer_of or row.job):
             continue
         count, left = row.size // options.shrink, deadline - time.monotonic()
@@ -117,7 +111,7 @@ def main() -> None:
         ours = results.get(row.peer_of or "", {})
         lines.append([row.job, f"{count:,}", *cells(row, result, ours)])
         print(*lines[-1], sep=" | ", file=sys.stderr)
-    header = ("Job", "n", "Warm (s)", "First call (s)", "Device peak (GiB)", "Notes")
+        save(options.output, f"{device['name']}\n\n{markdown(header, lines)}")
     publish(options.output, f"{device['name']}\n\n{markdown(header, lines)}")
     sys.exit(any("failed" in result for result in results.values()) or "DISAGREES" in str(lines))
 

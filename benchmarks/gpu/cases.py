@@ -10,11 +10,10 @@ import krrjax
 from benchmarks.harness import Result, qm9_split, timed
 from benchmarks.speed.inputs import LAMS, SIGMAS, SPECIES, coulomb_triangles
 from krrjax.engine.features import dense_features
-from krrjax.engine.kernels import Kernel
+from krrjax.engine.kernels import Laplacian
 from krrjax.engine.runtime import (
     default_device,
     describe_device,
-    factor_tile_rows,
     float64,
     use_tiling,
 )
@@ -23,7 +22,7 @@ SIGMA, LAM, LAPLACIAN_SIGMA = 2.0, 1e-3, 4000.0
 
 
 def device(file: str, count: int) -> Result:
-    return {"name": describe_device()}
+    return {"name": f"{describe_device()}, JAX {jax.__version__}"}
 
 
 def molecules_to_predictions(file: str, count: int, warm_runs: int = 1) -> Result:
@@ -39,11 +38,11 @@ def molecules_to_predictions(file: str, count: int, warm_runs: int = 1) -> Resul
 
 def laplacian_kernel(file: str, count: int) -> Result:
     """From a host array to one triangle of tiles on the device, as a fit makes them."""
-    X, kernel = _coulomb(file, count), Kernel("laplacian", LAPLACIAN_SIGMA)
+    X, kernel = _coulomb(file, count), Laplacian(LAPLACIAN_SIGMA)
 
     @float64()
     def job() -> Any:
-        tiles = dense_features(X, np.zeros(X.shape[1])).all_tiles("laplacian")
+        tiles = dense_features(X, np.zeros(X.shape[1])).tiles(kernel.p)
         lower = [[kernel.tile(a, b) for b in tiles[: i + 1]] for i, a in enumerate(tiles)]
         return jax.block_until_ready(lower), tiles
 
@@ -118,7 +117,7 @@ def search(file: str, count: int) -> Result:
     return times | _device_peak() | {"note": f"best cell {model.cv_mae_.min():.3f} eV"}
 
 
-def literature_case(file: str, count: int, solver: str) -> Result:
+def literature_case(file: str, count: int, solver: str = "auto") -> Result:
     """HOMO from Coulomb triangles with σ = 5120 and λ = 1e-8·n, as in ASkotch and RPCholesky."""
     training, test = qm9_split(count, count // 10, file)
     model = krrjax.KernelRidge("laplacian", 5120.0, 1e-8 * count, solver=solver)
@@ -129,24 +128,12 @@ def literature_case(file: str, count: int, solver: str) -> Result:
     return times | _device_peak() | {"note": f"{note}, MAE {mae:.3f} eV"}
 
 
-def sweep(file: str, count: int, job: str, settings: list[dict[str, int]]) -> Result:
-    """Warm seconds of one job under each setting of the engine's sizes."""
-    training = qm9_split(count, 0, file)[0]
-    y, X = training.properties["homo"], coulomb_triangles(training)
-    one_fold = [(np.arange(count // 5, count), np.arange(count // 5))]
-    rows = np.arange(count)
-    jobs = {
-        "fit": lambda: krrjax.KernelRidge("gaussian", 100.0, LAM).fit(X, y),
-        "l1": lambda: krrjax.KernelRidge("laplacian", LAPLACIAN_SIGMA, LAM).fit(X, y),
-        "search": lambda: krrjax.KernelRidgeCV("gaussian", [100.0], LAMS, cv=one_fold).fit(X, y),
-        "mbtr": lambda: krrjax.MBTR().fit(training).features(training, "gaussian").slabs(rows),
-    }
+def sweep(file: str, count: int, name: str, values: list[int]) -> Result:
+    """Warm seconds from molecules to predictions, for each value of one of the engine's sizes."""
     notes = []
-    for sizes in settings:
-        with use_tiling(**sizes):
-            label = ", ".join(f"{name}={size}" for name, size in sizes.items())
-            label += f" (tiles of {factor_tile_rows(count)})" * ("tile" in sizes)
-            notes.append(f"{label}: {timed(jobs[job])[0]['warm']:.2f} s")
+    for value in values:
+        with use_tiling(**{name: value}):
+            notes.append(f"{value}: {molecules_to_predictions(file, count)['warm']:.2f} s")
     return {"note": "; ".join(notes)}
 
 

@@ -95,8 +95,9 @@ def main() -> None:
     rates = isolated(ours.ceiling)
     ceiling = max(rates["numpy"], rates["xla"])
     sections = [
-        f"{hardware()}. Float64 matrix products: NumPy {rates['numpy'] / 1e9:.0f} GFLOP/s, "
-        f"XLA {rates['xla'] / 1e9:.0f} GFLOP/s; the greater is the ceiling."
+        f"{hardware()}. Float64 matrix products: NumPy {rates['numpy'] / 1e9:.0f} GFLOP/s "
+        f"(BLAS kernel: {rates['blas']}), XLA "
+        f"{rates['xla'] / 1e9:.0f} GFLOP/s; the greater is the ceiling."
     ]
     counts = {name: CASES[name].size // options.shrink for name in CASES if name in options.only}
     rows, sound = [], True

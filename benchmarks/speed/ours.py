@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from threadpoolctl import threadpool_info
 
 import krrjax
 from benchmarks.harness import Result, qm9_split, timed
@@ -26,14 +27,19 @@ def ceiling() -> Result:
 
     with float64():
         xla = best(jax.jit(matmul), jnp.asarray)
-    return {"xla": xla, "numpy": best(np.matmul, np.asarray)}
+    kernels = {
+        it.get("architecture", it["internal_api"])
+        for it in threadpool_info()
+        if it["user_api"] == "blas"
+    }
+    return {"xla": xla, "numpy": best(np.matmul, np.asarray), "blas": ", ".join(sorted(kernels))}
 
 
 def laplacian_kernel(folder: str, count: int, file: str | None) -> Result:
     X, _ = read_array(folder, "coulomb", count)
     times, K = timed(lambda: krrjax.kernel_matrix(X, kernel="laplacian", sigma=4000.0), 3)
     with float64():
-        tiles = dense_features(X, np.zeros(X.shape[1])).all_tiles("laplacian")
+        tiles = dense_features(X, np.zeros(X.shape[1])).tiles(1)
     # A minimum and an addition for each feature of each pair.
     return times | {"answer": K[::37, ::41], "operations": 2 * _shared_entries(tiles)}
 
@@ -47,7 +53,7 @@ def mbtr(folder: str, count: int, file: str | None) -> Result:
 def gaussian_fit(folder: str, count: int, file: str | None) -> Result:
     (X, test), (y, _) = read_array(folder, "mbtr", count), read_array(folder, "homo", count)
     times, model = timed(lambda: krrjax.KernelRidge("gaussian", 2.0, 1e-3, center=False).fit(X, y))
-    operations = count**3 / 3 + 2 * _shared_entries(model.tiles_)
+    operations = count**3 / 3 + 2 * _shared_entries(model.fitted_.posterior.tiles)
     return times | {"answer": model.predict(test), "operations": operations}
 
 
@@ -77,7 +83,7 @@ def tuned_model(folder: str, count: int, file: str | None) -> Result:
         return model.fit(molecules, molecules.properties["homo"])
 
     times, model = _warm_after(lambda: fit(1), lambda: fit(3))
-    return times | {"answer": model.cv_mae_, "operations": 54 * _reduction_operations(count)}
+    return times | {"answer": model.cv_mae_, "operations": 54 * _search_operations(count)}
 
 
 def growth_point(count: int, file: str | None) -> Result:
@@ -91,7 +97,7 @@ def growth_point(count: int, file: str | None) -> Result:
         "mae": np.abs(predicted - test.properties["homo"]).mean(),
         "residual": model.residual_,
         "solver": model.solver_,
-        "operations": count**3 / 3 + 2 * _shared_entries(model.tiles_),
+        "operations": count**3 / 3 + 2 * _shared_entries(model.fitted_.posterior.tiles),
     }
 
 
@@ -102,7 +108,7 @@ def _search(folder: str, count: int, name: str, kernel: str) -> Result:
         return krrjax.KernelRidgeCV(kernel, sigmas, LAMS, center=False).fit(X, y)
 
     times, model = _warm_after(lambda: fit(SIGMAS[kernel][:1]), lambda: fit(SIGMAS[kernel]))
-    return times | {"answer": model.cv_mae_, "operations": 12 * _reduction_operations(count)}
+    return times | {"answer": model.cv_mae_, "operations": 12 * _search_operations(count)}
 
 
 def _warm_after(small: Callable[[], Any], whole: Callable[[], Any]) -> tuple[Result, Any]:
@@ -112,8 +118,9 @@ def _warm_after(small: Callable[[], Any], whole: Callable[[], Any]) -> tuple[Res
     return times | {"first": times["warm"] + max(0, compiling["first"] - compiling["warm"])}, value
 
 
-def _reduction_operations(count: int) -> float:
-    return 5 * 4 / 3 * (0.8 * count) ** 3
+def _search_operations(count: int) -> float:
+    """For one σ: a factor, its inverse, and the five diagonal blocks of their product."""
+    return (1 / 3 + 1 / 3 + 0.1) * count**3
 
 
 def _shared_entries(tiles: list[Tile]) -> int:

@@ -1,7 +1,7 @@
 """Where the blocks of MBTR lie, and how molecules are cut into batches for the device."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -40,7 +40,7 @@ class Computed(NamedTuple):
 class Layout:
     """The blocks that each molecule has the atoms for. Each atom counts by its weight."""
 
-    def __init__(self, molecules: Molecules, species: np.ndarray, weights: np.ndarray | None):
+    def __init__(self, molecules: Molecules, species: np.ndarray, weights: Any = None) -> None:
         self.molecules, self.weights, count = molecules, weights, len(species)
         job = f"MBTR for {len(molecules):,} molecules of {count} elements"
         remedy = "Leave out molecules with rare elements."

@@ -1,6 +1,6 @@
 """The many-body tensor representation (Huo and Rupp 2022), laid out as in DScribe."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from typing import Any, Self
@@ -145,7 +145,7 @@ class MBTR(Descriptor):
             return len(rows)
 
         with progress("MBTR", len(molecules)) as advance:
-            for done in in_parallel(fill, _jobs(len(molecules)), min(core_count(), 16)):
+            for done in _in_jobs(fill, len(molecules)):
                 advance(done)
         return dense
 
@@ -240,7 +240,7 @@ class MBTR(Descriptor):
             check_positive(f"The weight of {name}", weight, or_zero=True)
 
     def _layout(self, molecules: Molecules) -> Layout:
-        return Layout(molecules, self.species_, None)
+        return Layout(molecules, self.species_)
 
     def _scaled_terms(self) -> list[Term]:
         terms = zip(self.checked_terms(), self.scales_, strict=True)
@@ -300,15 +300,15 @@ class MBTR(Descriptor):
                     totals[k] = _add_moments(totals[k], one.values, columns)
             return np.array(totals)
 
-        moments = sum(in_parallel(sums, _jobs(len(probe)), min(core_count(), 16))) / len(probe)
+        moments = np.sum(list(_in_jobs(sums, len(probe))), axis=0) / len(probe)
         squares = moments[:, 1].sum(axis=(1, 2))
         variances = squares - (moments[:, 0] ** 2).sum(axis=(1, 2))
         return np.where(variances > 1e-12 * squares, variances, 1) ** -0.5
 
 
-def _jobs(count: int) -> Iterator[np.ndarray]:
-    """Rows for one thread: several batches' worth, since the last batch is seldom full."""
-    return in_steps(np.arange(count), tiling().pairs // 32)
+def _in_jobs(job: Callable[[np.ndarray], Any], count: int) -> Iterator[Any]:
+    """Give each thread several batches' worth of rows, since its last batch is seldom full."""
+    return in_parallel(job, in_steps(np.arange(count), tiling().pairs // 32), min(core_count(), 16))
 
 
 def _slabs(blocks: np.ndarray, length: int) -> np.ndarray:

@@ -59,8 +59,8 @@ def conjugate_gradients(
     precondition: Callable[[Vectors], jax.Array],
     tol: float,
     report: Listener,
-) -> tuple[np.ndarray, int, int]:
-    """The solutions, the index of the best λ, and the steps. The caller checks the residual."""
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The solutions, each λ's error, and the steps. The caller checks the residual."""
     targets = np.asarray(systems.targets)
     checkpoint, zeros = _Checkpoint(system, targets), np.zeros(targets.shape)
     solution, misfit = checkpoint.load(), targets
@@ -72,8 +72,8 @@ def conjugate_gradients(
     while True:
         residual, *measures = _measure(state, systems, system.side)
         relative, errors = jax.device_get(measures)
-        best = int(np.nan_to_num(errors, nan=np.inf).argmin())
-        goals = np.where(np.arange(len(errors)) == best, tol, max(tol, _RANKING_TOLERANCE))
+        errors = np.nan_to_num(errors, nan=np.inf)
+        goals = np.where(errors == errors.min(), tol, max(tol, _RANKING_TOLERANCE))
         # A margin for the drift between the recurrence's residual and the true one.
         excess = np.nan_to_num(relative / (0.8 * goals[:, None, None, None]))
         if excess.max() <= 1 or step >= min(MAX_ITERATIONS, least_step + _PATIENCE):
@@ -87,7 +87,7 @@ def conjugate_gradients(
         checkpoint.save(state.solution)
     report(Stepped(step, 1.0))
     checkpoint.remove()
-    return np.asarray(state.solution), best, step
+    return np.asarray(state.solution), errors, step
 
 
 @partial(compiled, static_argnums=2)

@@ -20,7 +20,7 @@ Split = tuple[np.ndarray, np.ndarray]
 MOST_VECTORS = 128
 # A λ₀ is this far under the largest λ that it serves.
 _REACH = 30
-_TOLERANCE = 1e-7
+_TOLERANCE = 1e-8
 
 
 class Folds(NamedTuple):

@@ -23,6 +23,7 @@ class Solved(NamedTuple):
     Attributes:
         errors: Target less prediction, on the reporting rows when their fold is left out.
         residual: The largest ‖y − (K + λI)α‖ / ‖y‖, or None if rounding is too small to matter.
+        scores: The errors of the rising λ that were tried, if any were.
     """
 
     lam: float
@@ -30,6 +31,7 @@ class Solved(NamedTuple):
     errors: np.ndarray
     residual: float | None
     iterations: int = 0
+    scores: np.ndarray = np.empty(0)
 
 
 def solve_directly(
@@ -37,12 +39,13 @@ def solve_directly(
 ) -> Solved:
     """Fit the vectors y, of shape (t, rows)."""
     count, labels = len(system.order), system.padded(holdout.folds + 1) - 1
-    tail = system.side - min(np.count_nonzero(holdout.folds < 0), count - 1) // system.size
+    tail = system.side - min(int((holdout.folds < 0).sum()), count - 1) // system.size
     factor = system.factor(report, watch)
     blocks = factor and factor.trailing(tail).held_out(labels[-tail * system.size :])
     if factor is None or blocks is None:
         raise system.failure("K + λI is not positive definite")
     lam, first_reporting = system.lam, holdout.folds[holdout.choosing].max(initial=-1) + 1
+    scores = np.empty(0)
     if first_reporting:
         choosing = np.where(labels < first_reporting, labels, -1)
         folds, means = Folds(choosing, 1.0 * (choosing >= 0)), np.zeros((first_reporting, len(y)))
@@ -61,11 +64,11 @@ def solve_directly(
     # so that waits to be asked for unless it could come anywhere near the tolerance.
     rounding = np.finfo(float).eps * (count + lam) * relative_norms(weights, y).max()
     if 100 * rounding + missed < tol:
-        return Solved(lam, weights, errors, None)
+        return Solved(lam, weights, errors, None, 0, scores)
     system = System(system.tiles, system.kernel, lam)
     residual = true_residual(system, y, weights, report)
     system.require("cholesky", residual, tol)
-    return Solved(lam, weights, errors, residual)
+    return Solved(lam, weights, errors, residual, 0, scores)
 
 
 def true_residual(system: System, y: np.ndarray, weights: np.ndarray, report: Listener) -> float:
@@ -86,7 +89,7 @@ def _at_other_lam(
     """Weights, held-out errors and Lanczos' residual. The first row of `out` leaves out nothing."""
     each = out.repeat(len(y), axis=0)
     solutions, (residual,) = shifted_solutions(
-        leaving_out(factor, blocks, each),
+        leaving_out(factor, blocks, each).apply,
         system.upload(np.tile(y, (len(out), 1))),
         jax.device_put(~each),
         np.array([[lam - system.lam]]),

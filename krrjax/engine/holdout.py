@@ -69,7 +69,7 @@ class Neighbours:
         self._system, self._count = system, len(holdout.reporting)
         self._first = (len(system.order) - self._count) // system.size
         self._folds = system.upload(
-            pad_rows(holdout.folds[system.order], len(system.tiles) * system.size)
+            pad_rows(holdout.folds[system.order], system.side * system.size)
         )
         self._found: list[tuple[int, jax.Array]] = []
 

@@ -49,14 +49,15 @@ def solve_iteratively(
         if plan.solver == "cg"
         else _float32_factor(system, systems, tol, report)
     )
-    solutions, best, steps = conjugate_gradients(system, systems, precondition, tol, report)
+    solutions, scores, steps = conjugate_gradients(system, systems, precondition, tol, report)
     del precondition
+    best = scores.argmin()
     weights = solutions[best].reshape(-1, y.shape[1])
     product = np.asarray(system.times(system.upload(weights), report, watch))
     misfits = y - (product + (lams[best] - system.lam) * weights).reshape(shape[1:])
     residuals = relative_norms(misfits * kept[0], y * kept[0])
     system.require(plan.solver, residuals.max(), tol)
-    return Solved(lams[best], weights[: len(y)], misfits[1], float(residuals[0].max()), steps)
+    return Solved(lams[best], weights[: len(y)], misfits[1], residuals[0].max(), steps, scores)
 
 
 def _float32_factor(

@@ -99,9 +99,7 @@ def kernel_class(name: object) -> type[Kernel]:
     raise ValueError(f"kernel must be 'gaussian' or 'laplacian', not {name!r}.")
 
 
-def tile_values(
-    distances: Any, kernel: Kernel, left: Any, right: Any, ridges: Any
-) -> jax.Array:
+def tile_values(distances: Any, kernel: Kernel, left: Any, right: Any, ridges: Any) -> jax.Array:
     """A tile of K + λI from its distances and norms. Negative `ridges` mark it as off-diagonal."""
     values = kernel.from_distances(jnp.maximum(distances, 0), left[:, None], right[None, :])
     values = jnp.where(distances < jnp.inf, values, 0)

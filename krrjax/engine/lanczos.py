@@ -37,7 +37,7 @@ class LeaveOut(NamedTuple):
     blocks: Factor
     folds: Vectors
 
-    def __call__(self, vectors: Vectors) -> Vectors:
+    def apply(self, vectors: Vectors) -> Vectors:
         count = len(self.folds)
         tail, whitened = self.factor.trailing(count), self.factor.whiten(vectors)
         solved = self.blocks.solve(tail.back_substitute(whitened[-count:]))
@@ -49,14 +49,14 @@ class LeaveOut(NamedTuple):
 
     def for_many_solves(self) -> Callable[[Vectors], Vectors]:
         quick = LeaveOut(self.factor.for_many_solves(), self.blocks.for_many_solves(), self.folds)
-        return partial(_fused, quick) if len(self.factor.rows) <= _FUSED_SIDE else quick
+        return partial(_fused, quick) if len(self.factor.rows) <= _FUSED_SIDE else quick.apply
 
 
 @compiled
 def _fused(operator: LeaveOut, vectors: Vectors) -> Vectors:
     # Compiler options cannot be nested, so the functions of single tiles are inlined.
     with jax.disable_jit():
-        return operator(vectors)
+        return operator.apply(vectors)
 
 
 class _Shifted(NamedTuple):

@@ -50,7 +50,6 @@ COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 compiled: Any = partial(jax.jit, compiler_options=COMPILER_OPTIONS)
 
 _overrides: dict[str, Any] = {}
-_worker = threading.local()
 
 
 def tiling() -> Tiling:
@@ -166,11 +165,10 @@ def in_parallel(
         with float64(), jax.default_device(device):
             return job(item)
 
-    # Inside a worker, the cores are busy already.
-    if min(workers, len(items)) <= 1 or hasattr(_worker, "busy"):
+    if min(workers, len(items)) <= 1:
         yield from map(run, items)
         return
-    with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "busy", 1)) as pool:
+    with ThreadPoolExecutor(workers) as pool:
         yield from pool.map(run, items)
 
 

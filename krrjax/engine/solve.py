@@ -1,11 +1,12 @@
 """Find the weights α = (K + λI)⁻¹y with the solver that fits, and hold out some rows."""
 
-from typing import NamedTuple
+import contextlib
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from krrjax.engine import memory
-from krrjax.engine.direct import solve_directly
+from krrjax.engine.direct import Solved, solve_directly
 from krrjax.engine.features import SLAB, Features
 from krrjax.engine.holdout import HELD_OUT_ROWS, Holdout, Neighbours
 from krrjax.engine.iterative import solve_iteratively
@@ -13,8 +14,10 @@ from krrjax.engine.kernels import Kernel
 from krrjax.engine.plan import Plan, plan_solve
 from krrjax.engine.posterior import Posterior
 from krrjax.engine.runtime import factor_tile_rows, float64
-from krrjax.engine.system import System
+from krrjax.engine.system import SolverError, System
 from krrjax.support.events import Job, reporting
+
+_MOST_RESTARTS = 2
 
 
 class HeldOut(NamedTuple):
@@ -86,23 +89,36 @@ class Solver(NamedTuple):
             order = np.concatenate([order, features.packed_rows(size, rows, len(order))])
         tiles = features.tiles(kernel.p, order, size)
         system = System(tiles, kernel, lam, shared=not direct)
-        if plan.solver == "cg":
-            # Features are counted too, as a cap from the environment stays when memory fills.
-            held = plan.matrix_bytes + sum(tile.nbytes for tile in tiles)
-            system.cache_room = 0.8 * (memory.free_bytes() - held)
-        columns = SLAB * np.mean([len(tile.slabs) for tile in tiles])
-        cache = system.cache_room * len(system.copies)
-        job = Job(plan.solver, system.side, size, float(columns), plan.rank, cache, self.tol)
         y, near = system.padded(targets), Neighbours(system, holdout)
-        with reporting(job) as report:
-            found = (
-                solve_directly(system, y, holdout, self.tol, report, near.see)
-                if direct
-                else solve_iteratively(
-                    system, features, y, holdout, plan, self.tol, report, near.see
-                )
-            )
+        found = self._weights(system, features, y, holdout, plan, near.see)
+        # A guess from a subset can be so far off that the best λ lies beyond those in reach.
+        with contextlib.suppress(SolverError):
+            for _ in range(_MOST_RESTARTS):
+                if _falls_at_an_edge(found.scores):
+                    system = System(tiles, kernel, found.lam, shared=not direct)
+                    found = self._weights(system, features, y, holdout, plan, None)
         rows = order[len(order) - len(holdout.reporting) :]
         held_out = HeldOut(rows, system.columns(found.errors)[rows], near.similarity()[rows])
         posterior = Posterior(kernel, float(found.lam), tiles, system.columns(found.weights))
         return Solution(posterior, held_out, plan, found.residual, found.iterations)
+
+    def _weights(
+        self, system: System, features: Features, y: Any, holdout: Holdout, plan: Plan, watch: Any
+    ) -> Solved:
+        if plan.solver == "cg":
+            # Features are counted too, as a cap from the environment stays when memory fills.
+            held = plan.matrix_bytes + sum(tile.nbytes for tile in system.tiles)
+            system.cache_room = 0.8 * (memory.free_bytes() - held)
+        columns = SLAB * float(np.mean([len(tile.slabs) for tile in system.tiles]))
+        cache = system.cache_room * len(system.copies)
+        job = Job(plan.solver, system.side, system.size, columns, plan.rank, cache, self.tol)
+        with reporting(job) as report:
+            if plan.solver == "cholesky":
+                return solve_directly(system, y, holdout, self.tol, report, watch)
+            return solve_iteratively(system, features, y, holdout, plan, self.tol, report, watch)
+
+
+def _falls_at_an_edge(scores: np.ndarray) -> bool:
+    """Whether the first or the last λ beats all others by enough to repay another solve."""
+    scores = scores[np.isfinite(scores)]
+    return any(len(it) > 1 and it[0] < 0.98 * it[1:].min() for it in (scores, scores[::-1]))

@@ -1,7 +1,7 @@
 """Distances among a search's rows, kept on the device so that every σ and λ can use them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from krrjax.engine.crossval import Folds
 from krrjax.engine.distances import distance_tile
 from krrjax.engine.features import Features
 from krrjax.engine.kernels import Kernel, tile_values
-from krrjax.engine.runtime import compiled, factor_tile_rows, in_parallel, tile_workers
+from krrjax.engine.runtime import compiled, factor_tile_rows, in_parallel
 
 
 class Triangle(NamedTuple):
@@ -29,10 +29,8 @@ class Triangle(NamedTuple):
         return cls(dict(zip(pairs, made, strict=True)), [tile.norms for tile in rows])
 
 
-def plan_search(
-    features: Features, sets: Sequence[Folds], kept: int
-) -> tuple[np.ndarray, int, int]:
-    """The order of the rows, their tile, and how many σ fit in memory beside `kept` triangles."""
+def plan_search(features: Features, sets: Sequence[Folds], kept: int) -> tuple[np.ndarray, int]:
+    """The order of the rows and their tile, if `kept` triangles and a factor fit in memory."""
     count, labels = len(features), sets[0].labels
     size = factor_tile_rows(count, (32, 30, 28, 25, 24), finest=False)
     # Small folds lie within a tile or two wherever they are, and large ones are packed apart.
@@ -47,8 +45,7 @@ def plan_search(
     needed = kept * whole + max(each, features.tile_bytes(size, order))
     remedy = "Leave out sigmas and lams, and the search tunes on a subset."
     memory.require(needed, f"Searching on {count:,} rows", remedy)
-    spare = (memory.free_bytes() - needed) // (2 * each) if count <= 12 * size else 0
-    return order, size, int(min(tile_workers(), 1 + spare))
+    return order, size
 
 
 def factor_of(parts: list[Triangle], kernel: Kernel, lam: float) -> Factor | None:
@@ -75,6 +72,6 @@ def _summed_tile(tiles: list, kernel: Kernel, left: tuple, right: tuple, ridge: 
 
 
 @compiled
-def _sample(tiles: list[jax.Array]) -> jax.Array:
+def _sample(tiles: list[jax.Array]) -> Any:
     step = max(1, len(tiles[0]) // 64)
     return sum(tile[::step, ::step] for tile in tiles)

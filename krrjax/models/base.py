@@ -35,6 +35,8 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         target_names_, target_units_: One for each target; None where unknown.
     """
 
+    fitted_: Fitted
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fitted_")
 
@@ -84,7 +86,7 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def adopt(self, fitted: Fitted) -> Self:
         """Become this fitted model, with its parts under the names that users know."""
-        self.fitted_: Fitted = fitted
+        self.fitted_ = fitted
         posterior, targets = fitted.posterior, fitted.training.targets
         self.kernel_, self.sigma_, self.lam_ = (
             posterior.kernel.name,

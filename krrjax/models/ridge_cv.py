@@ -97,7 +97,7 @@ class KernelRidgeCV(KernelModel):
             free = isinstance(problem.descriptor, MBTR) and problem.descriptor.weights is None
             if not free or problem.kernel is not Gaussian:
                 raise ValueError(
-                    "learn_weights=True needs the Gaussian kernel and an MBTR with no weights given."
+                    "learn_weights=True needs the Gaussian kernel and an MBTR with no weights."
                 )
             search = search._replace(start=MarginalLikelihood(self.random_state).tune(problem))
         return self.adopt(tuned(training, Baseline(np.zeros(1)), problem, search, solver, began))

@@ -14,7 +14,7 @@ class Splitter:
     `groups` joins duplicates to the user's `labels`, which a splitter gets as they were given.
     """
 
-    def __init__(self, cv: Any, targets: np.ndarray, groups: np.ndarray, labels: Any, seed: Any):
+    def __init__(self, cv: Any, targets: Any, groups: Any, labels: Any, seed: Any) -> None:
         self.cv, self.groups, self.seed = cv, groups, seed
         if len(groups) < 2:
             raise ValueError("Cross-validation needs at least two rows, and got 1 sample.")

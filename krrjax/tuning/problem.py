@@ -57,7 +57,7 @@ class Grid(NamedTuple):
                 f"K + λI is not positive definite in any cell, up to λ = {max(self.lams):g}. The "
                 "likely cause is duplicate rows or too wide a σ. Add larger values to lams."
             )
-        k, i, j = np.unravel_index(self.errors.argmin(), self.errors.shape)
+        k, i, j = map(int, np.unravel_index(self.errors.argmin(), self.errors.shape))
         return self.widths[k], self.sigmas[i], self.lams[j]
 
 

@@ -74,7 +74,7 @@ def test_a_molecule_does_not_depend_on_its_batch(sample):
     descriptor = krrjax.MBTR().fit(sample[:300])
     together = descriptor.transform(sample[:300])
     np.testing.assert_allclose(descriptor.transform(sample[299])[0], together[299], atol=1e-9)
-    with use_tiling(entries=2**11):
+    with use_tiling(pairs=2**9):
         np.testing.assert_allclose(descriptor.transform(sample[:300]), together, atol=1e-9)
 
 
@@ -92,12 +92,12 @@ def test_each_term_has_unit_spread_over_the_training_set(sample):
 
 
 @pytest.mark.parametrize("descriptor", [krrjax.MBTR(), krrjax.CoulombMatrix()])
-@pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
-def test_blocks_give_the_distances_of_the_dense_features(sample, descriptor, kernel):
+@pytest.mark.parametrize("p", [2, 1])
+def test_blocks_give_the_distances_of_the_dense_features(sample, descriptor, p):
     molecules = sample[:100]
     X = descriptor.fit_transform(molecules)
-    dense = euclidean_distances(X, squared=True) if kernel == "gaussian" else manhattan_distances(X)
-    blocked = distance_matrix(descriptor.features(molecules, kernel), kernel)
+    dense = euclidean_distances(X, squared=True) if p == 2 else manhattan_distances(X)
+    blocked = distance_matrix(descriptor.features(molecules, p), p)
     np.testing.assert_allclose(blocked, dense, atol=1e-8)
 
 
@@ -107,7 +107,7 @@ def test_elements_that_no_molecule_has_cost_no_memory(sample):
         krrjax.KernelRidge(descriptor=krrjax.MBTR(species=species)).fit(molecules, molecules.sizes)
         for species in (SPECIES, range(1, 17))
     )
-    assert [len(tile.slabs) for tile in many.tiles_] == [len(tile.slabs) for tile in few.tiles_]
+    assert len({sum(tile.nbytes for tile in it.fitted_.posterior.tiles) for it in (few, many)}) == 1
     np.testing.assert_allclose(many.dual_coef_, few.dual_coef_, atol=1e-8)
 
 

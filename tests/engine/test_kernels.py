@@ -54,22 +54,14 @@ def test_a_large_offset_costs_no_digits():
     np.testing.assert_allclose(krrjax.kernel_matrix(X, kernel="laplacian"), expected, atol=1e-12)
 
 
-def test_empty_slabs_are_neither_stored_nor_multiplied(monkeypatch):
+def test_empty_columns_are_neither_stored_nor_change_a_distance():
     X = np.zeros((128, 500))
     X[::2, :50], X[1::2, 400:450] = 1, 2
     with float64():
-        first, second = dense_features(X, np.zeros(500)).all_tiles("gaussian")
-        monkeypatch.setattr(distances, "subtract_products", None)
-        between = np.asarray(distances.distance_tile(first, second, "gaussian"))
-    assert sorted([*first.slabs, *second.slabs]) == [0, 8]
+        first, second = dense_features(X, np.zeros(500)).tiles(2)
+        between = np.asarray(distances.distance_tile(first, second, 2))
+    assert first.nbytes + second.nbytes == X.nbytes / 10
     assert np.all(between == 50 * 1 + 50 * 4)
-
-
-def test_only_one_triangle_is_computed(monkeypatch):
-    calls, real = [], distances.subtract_products
-    monkeypatch.setattr(distances, "subtract_products", lambda *a: calls.append(1) or real(*a))
-    krrjax.kernel_matrix(np.random.default_rng(0).normal(size=(256, 3)))
-    assert len(calls) == 4 * 5 // 2
 
 
 @pytest.mark.parametrize(
@@ -101,5 +93,5 @@ def test_packing_uses_every_row_once(count, size, start, seed):
 
 
 def test_packing_beats_sorting_on_real_molecules(sample):
-    features = krrjax.MBTR(scaling="none").fit(sample).features(sample, "gaussian")
+    features = krrjax.MBTR(scaling="none").fit(sample).features(sample, 2)
     assert features.tile_bytes(512, features.packed_rows(512)) < features.tile_bytes(512)

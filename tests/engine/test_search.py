@@ -176,8 +176,8 @@ def test_the_rows_that_report_the_error_have_no_say_in_the_settings():
 def test_lam_rises_past_a_grid_that_only_suits_the_subset():
     x = np.random.default_rng(1).uniform(-1, 1, size=(4000, 4))
     y = (np.abs(x) ** 3).sum(axis=1)
-    tuned = krrjax.KernelRidgeCV().fit(x[:3000], y[:3000])
-    assert tuned.lam_ > tuned.lams_.max() and tuned.residual_ <= 1e-5
+    tuned = krrjax.KernelRidgeCV(tol=1e-9).fit(x[:3000], y[:3000])
+    assert tuned.lam_ > tuned.lams_.max() and tuned.residual_ <= 1e-9
     assert tuned.score(x[3000:], y[3000:]) > 0.99
 
 

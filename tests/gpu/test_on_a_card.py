@@ -12,6 +12,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold, cross_val_score
 
 import krrjax
+from krrjax.engine import memory
+from krrjax.engine.runtime import float64
 
 REHEARSAL = bool(os.environ.get("KRRJAX_REHEARSE"))
 COUNT = 250 if REHEARSAL else 4500
@@ -74,7 +76,27 @@ def test_a_model_from_the_card_predicts_the_same_on_a_cpu(data, tmp_path):
     np.testing.assert_allclose(on_cpu, model.predict_interval(queries), atol=1e-6)
 
 
+@pytest.mark.parametrize("solver", ["cholesky", "mixed"])
+def test_self_tuning_ends_in_the_exact_model_of_its_settings(data, solver):
+    molecules, y, queries = data
+    model = krrjax.KernelRidgeCV(descriptor=krrjax.CoulombMatrix(29), solver=solver).fit(
+        molecules, y
+    )
+    X, Q = (model.descriptor_.transform(part) for part in (molecules, queries))
+    reference = Reference(kernel="laplacian", gamma=1 / model.sigma_, alpha=model.lam_)
+    expected = reference.fit(X, y - y.mean()).predict(Q) + y.mean()
+    np.testing.assert_allclose(model.predict(queries), expected, atol=1e-4)
+
+
+@pytest.mark.skipif(REHEARSAL, reason="main memory would be asked for")
+def test_a_card_that_runs_out_gives_a_memory_error(data):
+    with pytest.raises(MemoryError, match="ran out of memory"), float64():
+        jax.numpy.ones(2**37).block_until_ready()
+
+
 def test_past_the_32_bit_boundary(data):
+    if memory.free_bytes() < 8 * LARGE**2:
+        pytest.skip("the card is too small")
     X = np.random.default_rng(0).normal(size=(LARGE, 6))
     y, last = np.sin(X[:, 0]), np.arange(LARGE - 100, LARGE)
     split = [(np.arange(LARGE - 400, LARGE - 100), last)]

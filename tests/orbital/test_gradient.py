@@ -6,8 +6,8 @@ from scipy.stats import multivariate_normal
 import krrjax
 from krrjax import MBTR, CoulombMatrix, KernelRidgeCV
 from krrjax.descriptors.base import Columns
-from krrjax.tuning.likelihood import negative_log_likelihood, tune_weights
 from krrjax.engine.runtime import float64
+from krrjax.tuning.likelihood import negative_log_likelihood, tune_weights
 from krrjax.tuning.problem import unseen_rows
 
 

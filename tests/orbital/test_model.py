@@ -11,11 +11,11 @@ from sklearn.base import clone
 
 import krrjax
 from krrjax import Molecules, OrbitalModel
-from krrjax.tuning.problem import unseen_rows
 from krrjax.molecules.grouping import held_out_groups
 from krrjax.orbitals import xtb as xtb_module
 from krrjax.orbitals.xtb import frontier_levels
 from krrjax.studies.points import Study
+from krrjax.tuning.problem import unseen_rows
 
 DATA = Path(__file__).parent / "data"
 
