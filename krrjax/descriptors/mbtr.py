@@ -1,8 +1,9 @@
 """The many-body tensor representation (Huo and Rupp 2022), laid out as in DScribe."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
+from itertools import product
 from typing import Any, Self
 
 import jax
@@ -145,7 +146,7 @@ class MBTR(Descriptor):
             return len(rows)
 
         with progress("MBTR", len(molecules)) as advance:
-            for done in _in_jobs(fill, len(molecules)):
+            for done in in_parallel(fill, _jobs(len(molecules)), _workers()):
                 advance(done)
         return dense
 
@@ -291,24 +292,29 @@ class MBTR(Descriptor):
         layout, lengths = self._layout(probe), [slab_count(term.grid.points) for term in terms]
         most = max(lengths) * block_count(max(self._orders()), len(self.species_))
 
-        def sums(rows: np.ndarray) -> np.ndarray:
-            totals = [np.zeros((2, 1 << most.bit_length(), SLAB))] * len(terms)
-            for found in layout.computed(rows, terms):
-                for k, (one, n) in enumerate(zip(found, lengths, strict=True)):
-                    columns, filled = np.full(len(one.values), NOWHERE, np.int32), one.slots >= 0
-                    columns[_slabs(one.slots[filled], n)] = _slabs(np.nonzero(filled)[1], n)
-                    totals[k] = _add_moments(totals[k], one.values, columns)
-            return np.array(totals)
+        def sums(job: tuple[np.ndarray, Term]) -> np.ndarray:
+            totals, n = np.zeros((2, 1 << most.bit_length(), SLAB)), slab_count(job[1].grid.points)
+            for (one,) in layout.computed(job[0], job[1:]):
+                columns, filled = np.full(len(one.values), NOWHERE, np.int32), one.slots >= 0
+                columns[_slabs(one.slots[filled], n)] = _slabs(np.nonzero(filled)[1], n)
+                totals = _add_moments(totals, one.values, columns)
+            return np.asarray(totals)
 
-        moments = np.sum(list(_in_jobs(sums, len(probe))), axis=0) / len(probe)
+        # With a job for each term, the terms also compile side by side.
+        found = np.array(list(in_parallel(sums, product(_jobs(len(probe)), terms), _workers())))
+        moments = found.reshape(-1, len(terms), *found.shape[1:]).sum(axis=0) / len(probe)
         squares = moments[:, 1].sum(axis=(1, 2))
         variances = squares - (moments[:, 0] ** 2).sum(axis=(1, 2))
         return np.where(variances > 1e-12 * squares, variances, 1) ** -0.5
 
 
-def _in_jobs(job: Callable[[np.ndarray], Any], count: int) -> Iterator[Any]:
-    """Give each thread several batches' worth of rows, since its last batch is seldom full."""
-    return in_parallel(job, in_steps(np.arange(count), tiling().pairs // 32), min(core_count(), 16))
+def _jobs(count: int) -> Iterator[np.ndarray]:
+    """Rows for one thread: several batches' worth, since its last batch is seldom full."""
+    return in_steps(np.arange(count), tiling().pairs // 32)
+
+
+def _workers() -> int:
+    return min(core_count(), 16)
 
 
 def _slabs(blocks: np.ndarray, length: int) -> np.ndarray:

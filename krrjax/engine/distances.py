@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from krrjax.engine.features import SLAB, Tile
+from krrjax.engine.features import Tile
 from krrjax.engine.runtime import COMPILER_OPTIONS, compiled, default_device, matmul, tiling
 
 Slabs = Sequence[jax.Array]
@@ -53,7 +53,7 @@ def _add_squares(total: jax.Array, left: Slabs, right: Slabs) -> jax.Array:
 )
 def _add_l1(total: jax.Array, left: Slabs, right: Slabs, block: int) -> jax.Array:
     """Add |x − y| − |x| − |y|, which is 2·[min(x, 0) + min(y, 0) − min(x, y)]."""
-    x, y = (jnp.concatenate(slabs, axis=1).T for slabs in (left, right))
+    x, y = jnp.concatenate(left), jnp.concatenate(right)
     if not block:
         sums = jnp.abs(x[:, :, None] - y[:, None, :]).sum(axis=0)
         return total + sums - jnp.abs(x).sum(axis=0)[:, None] - jnp.abs(y).sum(axis=0)
@@ -84,11 +84,11 @@ def _summed_minima(x: jax.Array, y: jax.Array, block: int) -> jax.Array:
 
 
 def _padded(tile: Tile, numbers: list[int], count: int) -> list[jax.Array]:
-    zeros = [_zero_slab(tile.size, default_device()) for _ in range(count - len(numbers))]
-    return [tile.slabs[number] for number in numbers] + zeros
+    slabs = [tile.slabs[number] for number in numbers]
+    return slabs + [_zero_slab(slabs[0].shape, default_device()) for _ in range(len(slabs), count)]
 
 
 @cache
-def _zero_slab(size: int, device: Any) -> jax.Array:
+def _zero_slab(shape: tuple[int, int], device: Any) -> jax.Array:
     """`device` is the default one, and only keys the cache."""
-    return jax.device_put(np.zeros((size, SLAB)))
+    return jax.device_put(np.zeros(shape))

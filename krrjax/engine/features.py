@@ -40,7 +40,8 @@ class Tile(NamedTuple):
 
     Attributes:
         rows: The indices of the real rows.
-        slabs: Values of shape (size, SLAB) by number. A slab that is absent is zero.
+        slabs: Values by number, of shape (size, SLAB), or its transpose for p = 1. A slab that
+            is absent is zero.
         norms: Σ|x|ᵖ of each row, shape (size,). It is infinite for padding, which is thus far
             from everything.
     """
@@ -119,7 +120,8 @@ class Features:
 @partial(compiled, static_argnums=2)
 def _unstack(stack: jax.Array, norms: jax.Array, p: int) -> tuple[list[jax.Array], jax.Array]:
     chex.assert_shape(stack, (len(norms), STACK, SLAB))
-    return list(jnp.unstack(stack, axis=1)), norms + (jnp.abs(stack) ** p).sum(axis=(1, 2))
+    slabs = [slab.T if p == 1 else slab for slab in jnp.unstack(stack, axis=1)]
+    return slabs, norms + (jnp.abs(stack) ** p).sum(axis=(1, 2))
 
 
 class SlabWriter:
@@ -214,12 +216,12 @@ def _read_stack(array: jax.Array, centre: jax.Array, indices: jax.Array) -> jax.
     return jnp.where(inside, array[rows, columns] - centre[columns], 0)
 
 
-def dense_rows(tiles: list[Tile], columns: int) -> np.ndarray:
+def dense_rows(tiles: list[Tile], columns: int, p: int) -> np.ndarray:
     """The array (n, columns) that `dense_features` made these tiles from, less its centre."""
     rows = np.zeros((sum(len(tile.rows) for tile in tiles), slab_count(columns), SLAB))
     for tile in tiles:
         for number, slab in jax.device_get(tile.slabs).items():
-            rows[tile.rows, number] = slab[: len(tile.rows)]
+            rows[tile.rows, number] = (slab.T if p == 1 else slab)[: len(tile.rows)]
     return rows.reshape(len(rows), -1)[:, :columns]
 
 

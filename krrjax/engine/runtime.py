@@ -42,7 +42,7 @@ class Tiling:
     pairs: int
 
 
-CPU_TILING = Tiling(1024, (32, 24, 16, 12, 8, 4, 2, 1), products=2, l1_block=128, pairs=2**15)
+CPU_TILING = Tiling(1024, (32, 16, 8, 6, 5, 4, 3, 2, 1), products=2, l1_block=128, pairs=2**15)
 GPU_TILING = Tiling(4096, (16, 4), products=1, l1_block=0, pairs=2**20)
 
 # Float64 products go to cuBLAS. XLA's own would be tuned on the card for each new shape.
@@ -144,7 +144,8 @@ _serial_lapack = _SerialLapack()
 def float64() -> Iterator[None]:
     """The engine's working conditions, as a decorator or a block. All is restored on leaving."""
     try:
-        with jax.enable_x64(True), _serial_lapack:
+        # The device is named, as in worker threads, or each program would compile for both cases.
+        with jax.enable_x64(True), jax.default_device(default_device()), _serial_lapack:
             yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" not in str(error):

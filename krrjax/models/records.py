@@ -26,18 +26,15 @@ from krrjax.support.parameters import from_json, to_json
 
 def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) -> ModelFile:
     """`columns` are the names of a DataFrame's features, if the model was fitted on one."""
-    (data, targets, groups), posterior, baseline = (
-        fitted.training,
-        fitted.posterior,
-        fitted.baseline,
-    )
+    data, targets, groups = fitted.training
+    posterior, kernel, baseline = fitted.posterior, fitted.posterior.kernel, fitted.baseline
     settings = {
         "targets": targets.names,
         "units": targets.units,
         "held_out_mae": fitted.held_out_mae,
         "flat": targets.flat,
         "columns": columns,
-        "kernel": {"name": posterior.kernel.name, "sigma": posterior.kernel.sigma},
+        "kernel": {"name": kernel.name, "sigma": kernel.sigma},
         "lam": posterior.lam,
         "solve": fitted.solve._asdict(),
         "tuning": fitted.tuning and fitted.tuning._asdict(),
@@ -59,7 +56,7 @@ def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) 
         settings["molecules"] = {"names": data.names, "smiles": data.smiles}
         arrays |= descriptors.molecule_arrays(data)
     else:
-        arrays["rows"] = dense_rows(posterior.tiles, len(arrays["descriptor.centre"]))
+        arrays["rows"] = dense_rows(posterior.tiles, len(arrays["descriptor.centre"]), kernel.p)
     if isinstance(baseline, XtbBaseline):
         settings["xtb"] = {
             name: getattr(baseline, name) for name in ("label_scale", "method", "seconds")
