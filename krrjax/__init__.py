@@ -3,17 +3,19 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that importing the package and `--help` cost nothing.
 _HOMES = {
     "CoulombMatrix": "krrjax.descriptors.coulomb",
+    "ExtrapolationWarning": "krrjax.models.results",
     "KernelRidge": "krrjax.models.ridge",
     "KernelRidgeCV": "krrjax.models.ridge_cv",
     "MBTR": "krrjax.descriptors.mbtr",
     "ModelBundle": "krrjax.models.bundle",
     "Molecules": "krrjax.molecules.container",
     "OrbitalModel": "krrjax.models.orbital",
+    "OutlierWarning": "krrjax.models.scores",
     "kernel_matrix": "krrjax.engine.kernel_matrix",
     "load": "krrjax.models.loading",
     "read": "krrjax.molecules.reading",

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from krrjax.molecules import datasets
-from krrjax.molecules.plausibility import implausible_geometries
+from krrjax.molecules.survey import Survey
 
 
 def test_the_sample_has_qm9s_energies_in_electronvolts(sample):
@@ -24,7 +24,7 @@ def test_qm9_is_whole_cached_and_the_source_of_the_sample(sample, monkeypatch, t
     assert second.properties["homo"][0] == pytest.approx(-10.55, abs=0.005)
     assert np.array_equal(first.positions, second.positions)
     assert np.array_equal(datasets.draw_sample(second).positions, sample.positions)
-    assert implausible_geometries(second) == {}
+    assert Survey.of(second).faults() == {}
 
 
 def test_subsets_and_ase_keep_atoms_with_their_labels(sample):

@@ -113,7 +113,7 @@ def faults(program: recorder.Program, card: Any) -> Iterator[str]:
     ]
     scratch = compiled.memory_analysis().temp_size_in_bytes
     if scratch > (allowed := scratch_bytes(max([2048, *sides]))):
-        yield f"takes {scratch / 1e6:,.0f} MB of scratch, and the planner allows {allowed / 1e6:,.0f}"
+        yield f"takes {scratch / 1e6:,.0f} MB of scratch; the planner allows {allowed / 1e6:,.0f}"
 
 
 def main() -> None:

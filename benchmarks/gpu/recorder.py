@@ -30,6 +30,7 @@ counts = Counter[str]()
 
 _lock = threading.Lock()
 _dry = False
+_compiled = runtime.compiled
 
 
 class StandIn:
@@ -88,7 +89,7 @@ def _count(name: str, amount: int) -> None:
 
 
 def _recorded(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    real = jax.jit(function, **{"compiler_options": runtime.COMPILER_OPTIONS} | options)
+    real = _compiled(function, **options)
 
     def call(*arguments: Any) -> Any:
         leaves, tree = jax.tree.flatten(arguments)

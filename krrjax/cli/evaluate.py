@@ -56,7 +56,7 @@ def evaluate(
     import numpy as np
 
     from krrjax.cli.inputs import open_model, read_checked
-    from krrjax.cli.results import report_refusals
+    from krrjax.cli.results import amount, report_tally
     from krrjax.molecules.labels import label_values
     from krrjax.studies.plots import parity_plot, save_figure, with_unit
     from krrjax.studies.screening import Tally, predict_batch
@@ -72,9 +72,9 @@ def evaluate(
     reference = references(given)
     units = [_common_unit(given, *pair) for pair in zip(names, bundle.target_units_, strict=True)]
     molecules, unembedded = bundle.with_same_geometry(given)
-    values, low, high, faults = predict_batch(bundle, molecules, unembedded, possible)
+    values, low, high, faults, doubts = predict_batch(bundle, molecules, unembedded, possible)
     tally = Tally()
-    tally.add(given, faults)
+    tally.add(given, faults, doubts)
     if tally.refused == tally.total:
         raise ValueError(f"No molecule could be predicted: {tally.first_reason}.")
     rows = np.delete(np.arange(len(given)), list(faults))
@@ -85,7 +85,10 @@ def evaluate(
         _print_scores(reference[:, column], values[:, column], units[column])
         if possible:
             print(f"  Coverage  {covered[column]:.1%} by {100 * possible:g}% intervals")
-    report_refusals(tally)
+        if doubts and (ok := ~np.isin(rows, list(doubts))).any():
+            error = abs(values - reference)[ok, column].mean()
+            print(f"  MAE of the {ok.sum():,} that are ok: {amount(error, units[column], 4)}")
+    report_tally(tally)
     if seen := _seen_in_training(bundle, molecules[rows]):
         note(f"Training saw {seen:,} of these molecules, so the errors flatter the model.")
     results = {name: (reference[:, at], values[:, at]) for at, name in enumerate(names)}

@@ -34,13 +34,14 @@ def predict(
     """Predict with intervals, one CSV row a molecule.
 
     Rows are in the order of FILE. A molecule that cannot be predicted keeps its row, with the
-    reason in the status column.
+    reason in the status column. One that is unlike the training set is marked there too.
     """
     if output:
         check_output(output, given_paths(model, file, labels))
 
     from krrjax.cli.inputs import batches, open_model
-    from krrjax.cli.results import prediction_cells, prediction_header, report_refusals
+    from krrjax.cli.results import prediction_cells, report_tally
+    from krrjax.models.results import prediction_header
     from krrjax.studies.screening import Tally, predict_batch
     from krrjax.support.tables import csv_writer
 
@@ -49,10 +50,8 @@ def predict(
     found, tally = batches(file, reading, labelled=False), Tally()
     with csv_writer(output, ["name", *prediction_header(bundle.headings), "status"]) as write:
         for batch, unreadable in found:
-            values, low, high, faults = predict_batch(bundle, batch, unreadable, possible)
-            write(
-                [batch.names[row], *cells, f"refused: {faults[row]}" if row in faults else "ok"]
-                for row, cells in enumerate(prediction_cells(values, low, high))
-            )
-            tally.add(batch, faults)
-    report_refusals(tally)
+            result = predict_batch(bundle, batch, unreadable, possible)
+            rows = zip(batch.names, prediction_cells(*result[:3]), result.statuses(), strict=True)
+            write([name, *cells, status] for name, cells, status in rows)
+            tally.add(batch, result.faults, result.extrapolations)
+    report_tally(tally)

@@ -52,10 +52,16 @@ class Recipe:
     cv: int
     solver: Solver
     embed: bool
+    new_conformers: bool = False
 
     def estimators(self, targets: list[str], orbitals: list[Orbital]) -> list[Any]:
         """One unfitted estimator for each target."""
-        shared = {"cv": self.cv, "solver": self.solver.value, "embed": self.embed}
+        shared = {
+            "cv": self.cv,
+            "solver": self.solver.value,
+            "embed": self.embed,
+            "new_conformers": self.new_conformers,
+        }
         if self.model == ModelName.ORBITAL:
             if self.kernel != KernelName.AUTO or self.sigmas or self.lams or self.rhos:
                 raise ValueError(

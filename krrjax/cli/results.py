@@ -1,18 +1,11 @@
 """Predictions as the columns of a table, and figures as text."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from krrjax.studies.screening import Tally
 from krrjax.support.shell import note
-
-
-def prediction_header(targets: Sequence[str]) -> list[str]:
-    if len(targets) == 1:
-        return ["prediction", "low", "high"]
-    return [f"{target}_{part}" for target in targets for part in ("prediction", "low", "high")]
 
 
 def prediction_cells(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[list[float]]:
@@ -21,11 +14,16 @@ def prediction_cells(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> l
     return [[float(f"{value:.9g}") for value in row] for row in table.tolist()]
 
 
-def report_refusals(tally: Tally) -> None:
+def report_tally(tally: Tally) -> None:
     if tally.refused:
         note(
             f"Refused {tally.refused:,} of {tally.total:,} molecules. The first is "
             f"{tally.first_reason}."
+        )
+    if tally.extrapolations:
+        note(
+            f"Extrapolated for {tally.extrapolations:,} of {tally.total:,} molecules, which are "
+            "unlike the training set. Their intervals promise nothing."
         )
 
 

@@ -72,7 +72,7 @@ def screen(
     check_outputs(given_paths(output, structures, plot), given_paths(model, file, labels))
 
     from krrjax.cli.inputs import batches, open_model
-    from krrjax.cli.results import amount, report_refusals
+    from krrjax.cli.results import amount, report_tally
     from krrjax.molecules.writing import write_xyz
     from krrjax.studies import screening
     from krrjax.support.figures import save_figure
@@ -94,34 +94,41 @@ def screen(
     if structures:
         write_xyz(structures, _with_predictions(bundle, result.shortlist))
     save_figure(screening.histogram_plot(result), plot)
-    report_refusals(result.tally)
+    report_tally(result.tally)
     edges, predicted = result.histogram.edges, result.tally.total - result.tally.refused
     note(
         f"Predicted {result.target} for {predicted:,} molecules, from about {edges[0]:.3g} to "
         f"{amount(edges[-1], result.unit)}."
     )
     if selecting:
-        note(f"Shortlisted {len(result.shortlist.rows):,}.")
+        guesses = int((result.shortlist.status != "ok").sum())
+        note(
+            f"Shortlisted {len(result.shortlist.rows):,}."
+            + f" Extrapolations among them: {guesses:,}." * bool(guesses)
+        )
     else:
         note("For a shortlist, add --window, --lowest or --highest.")
     note(f"Wrote {', '.join(map(str, given_paths(output, structures, plot)))}")
 
 
 def _write_table(path: Path | None, bundle: "ModelBundle", shortlist: "Shortlist") -> None:
-    from krrjax.cli.results import prediction_cells, prediction_header
+    from krrjax.cli.results import prediction_cells
+    from krrjax.models.results import prediction_header
     from krrjax.support.tables import csv_writer
 
     molecules = shortlist.molecules
-    header = ["name", *prediction_header(bundle.headings), "position", "smiles"]
+    header = ["name", *prediction_header(bundle.headings), "position", "smiles", "status"]
     cells = prediction_cells(shortlist.values, shortlist.low, shortlist.high)
-    rows = zip(molecules.names, cells, shortlist.rows.tolist(), molecules.smiles, strict=True)
+    ends = zip((shortlist.rows + 1).tolist(), molecules.smiles, shortlist.status, strict=True)
+    rows = zip(molecules.names, cells, ends, strict=True)
     with csv_writer(path, header) as write:
-        write([name, *numbers, row + 1, smiles] for name, numbers, row, smiles in rows)
+        write([name, *numbers, *rest] for name, numbers, rest in rows)
 
 
 def _with_predictions(bundle: "ModelBundle", shortlist: "Shortlist") -> "Molecules":
     """Predictions get names of their own, so that they never pass for computed labels."""
     properties, units = dict(shortlist.molecules.properties), dict(shortlist.molecules.units)
+    properties["prediction_status"] = shortlist.status
     parts = {"prediction": shortlist.values, "low": shortlist.low, "high": shortlist.high}
     for column, target in enumerate(bundle.headings):
         for part, table in parts.items():

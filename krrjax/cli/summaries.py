@@ -12,9 +12,9 @@ from krrjax.cli.inputs import batches
 from krrjax.cli.options import Reading
 from krrjax.cli.results import amount
 from krrjax.models import bundle
-from krrjax.models.domain import describe_state
 from krrjax.models.format1 import migrated
 from krrjax.molecules.checks import electronic_states
+from krrjax.molecules.domain import describe_state
 from krrjax.molecules.elements import symbol_list
 from krrjax.studies.screening import Tally
 from krrjax.support.modelfile import ModelFile, load_model
@@ -66,6 +66,8 @@ def _kernel_lines(file: ModelFile) -> Iterator[Line]:
         yield "Elements", symbol_list(np.unique(numbers))
         yield "States", "; ".join(describe_state(*it) for it in settings["domain"]["states"])
         yield "Geometry", _GEOMETRIES[settings["domain"]["geometry"]]
+        if level := settings["domain"]["level"]:
+            yield "Level of theory", level
         descriptor = settings["descriptor"]
         arguments = _assignments(descriptor.get("arguments", {}))
         yield "Descriptor", f"{descriptor.get('class', descriptor['package'])}({arguments})"

@@ -51,6 +51,13 @@ def train(
         typer.Option("--embed", help="Train on force-field geometries, to predict from SMILES."),
     ] = False,
     group_by: GroupBy = None,
+    new_conformers: Annotated[
+        bool,
+        typer.Option(
+            "--new-conformers",
+            help="The job is new conformers of known molecules, so hold conformers out singly.",
+        ),
+    ] = False,
     labels: Labels = None,
     unit: Unit = None,
     charge: Charge = None,
@@ -96,6 +103,7 @@ def train(
         cv=cv,
         solver=solver,
         embed=embed,
+        new_conformers=new_conformers,
     )
     estimators = recipe.estimators(target, orbital or [])
 
@@ -104,6 +112,7 @@ def train(
     from krrjax.engine.runtime import describe_device
     from krrjax.models.bundle import ModelBundle
     from krrjax.models.inputs import training_molecules
+    from krrjax.molecules.labels import LEVEL_KEY
 
     reading = Reading(labels, unit, charge, smiles_column, name_column)
     if skip_refused:
@@ -113,12 +122,13 @@ def train(
     molecules = with_one_level(molecules, mix_levels)
     columns, groups = _columns(molecules, target, group_by, cv)
     note(f"Training on {len(molecules):,} molecules. Device: {describe_device()}")
-    molecules = training_molecules(molecules, embed=embed)
+    molecules = training_molecules(molecules, embed=embed)[0]
+    level = {key: it for key, it in molecules.properties.items() if key == LEVEL_KEY}
     fitted: list[Any] = []
     try:
         for estimator, (name, values) in zip(estimators, columns.items(), strict=True):
             # The model takes its target's name and unit from the one label that is left.
-            labelled = replace(molecules, properties={name: values})
+            labelled = replace(molecules, properties={name: values} | level)
             fitted.append(estimator.fit(labelled, values, groups=groups))
         _save(fitted, output)
     except Exception:
@@ -189,10 +199,13 @@ def _report(model: Any, values: "np.ndarray") -> None:
     from krrjax.cli.results import amount
 
     (name,), (unit,), (error,) = model.target_names_, model.target_units_, model.held_out_mae_
-    trivial = abs(values - values.mean()).mean()
+    trivial, (spread,) = abs(values - values.mean()).mean(), model.held_out_mae_se_
     print(
-        f"{name}: held-out MAE {amount(error, unit)} (guessing the mean: {amount(trivial, unit)})"
+        f"{name}: held-out MAE {amount(error, unit)} ± {amount(spread, None, 2)} "
+        f"(guessing the mean: {amount(trivial, unit)})"
     )
+    if error + spread >= trivial:
+        print("  That is no better than guessing the mean. Check the labels, or add molecules.")
     chosen = {"sigma": model.sigma_, "lam": model.lam_, **getattr(model, "rho_", {})}
     settings = ", ".join(f"{key} {value:.3g}" for key, value in chosen.items())
     orbital = f"{model.orbital} orbital, " if hasattr(model, "orbital") else ""

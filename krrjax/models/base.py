@@ -1,7 +1,7 @@
 """What all estimators share: checking their input, and scikit-learn's view of a `Fitted`."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -11,13 +11,16 @@ from krrjax.descriptors.base import Descriptor, GivenFeatures
 from krrjax.engine.kernels import kernel_class
 from krrjax.models import inputs
 from krrjax.models.baselines import XtbBaseline
-from krrjax.models.fitted import Fitted, Predictions
+from krrjax.models.fitted import Fitted
 from krrjax.models.records import record
-from krrjax.molecules.checks import as_molecules, holds_molecules
-from krrjax.molecules.grouping import held_out_groups
+from krrjax.models.results import Assessment, Predictions, headings
+from krrjax.molecules.checks import as_molecules
 from krrjax.support.files import PathLike
 from krrjax.support.modelfile import ModelFile, write_model_file
 from krrjax.tuning.problem import Problem
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -31,7 +34,9 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         solver_: The solver that was used.
         n_iter_: The steps of an iterative solver; 0 for "cholesky".
         held_out_mae_: Shape (t,). The error on up to about 2,000 training rows, each left out
-            with its duplicates and its group.
+            with its conformers, its duplicates and its group.
+        held_out_mae_se_: The standard error of that figure, shape (t,).
+        outliers_: (row, target, held-out residual) for each label that is far out of line.
         target_names_, target_units_: One for each target; None where unknown.
     """
 
@@ -55,8 +60,11 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return residual
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predictions in the unit of y, shape (q,) or (q, t). Raises for a faulty molecule."""
-        return self._predict(X, None, strict=True).values
+        """Predictions in the unit of y, shape (q,) or (q, t).
+
+        Raises for a faulty molecule, and warns of those that are unlike the training set.
+        """
+        return self.assess(X, None, strict=True).warned().values
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The low and high ends of intervals that hold the true value with that probability.
@@ -64,12 +72,25 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         They are calibrated on held-out training rows, so the probability holds for queries drawn
         like those, and they widen with the distance from the nearest training row.
         """
-        found = self._predict(X, coverage, strict=True)
+        found = self.assess(X, coverage, strict=True).warned()
         return found.low, found.high
 
     def predict_each(self, X: Any, coverage: float | None = 0.9) -> Predictions:
         """Predictions and intervals, with a reason in place of an error for a faulty molecule."""
-        return self._predict(X, coverage, strict=False)
+        return Predictions(*self.assess(X, coverage).warned()[:4])
+
+    def predict_table(self, X: Any, coverage: float | None = 0.9) -> "DataFrame":
+        """The rows of `krrjax predict`: name, prediction, low, high and status."""
+        data = self._queries(X)
+        names = getattr(data, "names", np.full(len(data), ""))
+        return self.fitted_.assess(data, coverage, strict=False).table(
+            names, headings(self.target_names_)
+        )
+
+    def assess(self, X: Any, coverage: float | None = 0.9, *, strict: bool = False) -> Assessment:
+        """`predict_each`, and the reason for each extrapolation in place of a warning."""
+        data = self._queries(X)
+        return self.fitted_.assess(data, coverage, strict=strict)
 
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that `krrjax.load` opens on any machine."""
@@ -94,15 +115,13 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
             posterior.lam,
         )
         self.dual_coef_ = posterior.weights[:, 0 if targets.flat else slice(len(targets.names))]
-        self.intercept_, self.held_out_mae_ = fitted.baseline.intercept, fitted.held_out_mae
+        self.intercept_, self.calibration_ = fitted.baseline.intercept, fitted.calibration
+        self.held_out_mae_, self.held_out_mae_se_, self.outliers_ = fitted.scores
         self.solver_, self.matrix_bytes_, self.n_iter_, _ = fitted.solve
         self.target_names_, self.target_units_ = targets.names, targets.units
-        self.calibration_, self.descriptor_ = (
-            fitted.calibration,
-            fitted.domain and fitted.descriptor,
-        )
-        if fitted.domain:
-            self.domain_, self.molecules_ = fitted.domain, fitted.training.data
+        self.descriptor_ = fitted.descriptor if fitted.training.domain else None
+        if fitted.training.domain:
+            self.domain_, self.molecules_ = fitted.training.domain, fitted.training.data
         if fitted.tuning:
             self.sigmas_, self.lams_, self.cv_mae_, self.tuning_rows_ = fitted.tuning[:4]
             self.tuning_seconds_, self.fit_seconds_ = fitted.tuning[4:]
@@ -112,30 +131,14 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
             self.xtb_seconds_ = xtb.seconds
         return self
 
-    def _predict(self, X: Any, coverage: float | None, *, strict: bool) -> Predictions:
+    def _queries(self, X: Any) -> Any:
         check_is_fitted(self)
-        data = (
-            as_molecules(X) if self.fitted_.domain else inputs.checked_array(self, X, fitting=False)
-        )
-        return self.fitted_.predict(data, coverage, strict=strict)
-
-
-def checked_training(model: Any, X: Any, y: Any, groups: Any, *, arrays: bool) -> inputs.Training:
-    """The start of every fit. X may be an array of features only if `arrays`."""
-    # A fit that fails must not leave new settings beside old weights.
-    for name in [name for name in vars(model) if name.endswith("_") and name[0] != "_"]:
-        delattr(model, name)
-    data: Any = (
-        inputs.checked_array(model, X, fitting=True)
-        if arrays and not holds_molecules(X)
-        else inputs.training_molecules(X, embed=model.embed)
-    )
-    return inputs.Training(data, inputs.checked_targets(y, data), held_out_groups(data, groups))
+        return as_molecules(X) if self.descriptor_ else inputs.checked_array(self, X, fitting=False)
 
 
 def problem_of(training: inputs.Training, descriptor: Any, kernel: str, center: bool) -> Problem:
     """The labels as they are, with the parameters `descriptor` and `kernel` made ready for use."""
-    data, targets, groups = training
+    data, targets, groups = training[:3]
     chosen: Descriptor
     chosen = GivenFeatures() if isinstance(data, np.ndarray) else inputs.new_descriptor(descriptor)
     kind = kernel_class(chosen.default_kernel if kernel == "auto" else kernel)

@@ -1,17 +1,22 @@
 """Several fitted models that predict together and share one file."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from krrjax.models.base import KernelModel
-from krrjax.models.fitted import Predictions
-from krrjax.molecules.checks import Faults, as_molecules, geometry_faults, raise_first
+from krrjax.models.fitted import CLOSED_GAP
+from krrjax.models.results import Assessment, Predictions, headings
+from krrjax.molecules.checks import Faults, as_molecules, raise_first
 from krrjax.molecules.container import Molecules
+from krrjax.molecules.survey import Survey
 from krrjax.support.files import PathLike
 from krrjax.support.modelfile import bundled, write_model_file
 from krrjax.support.values import look_up
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 KIND = "ModelBundle"
 
@@ -44,7 +49,11 @@ class ModelBundle:
     @property
     def headings(self) -> list[str]:
         """The targets' names, with "target_2" and the like where one is unknown."""
-        return [name or f"target_{at}" for at, name in enumerate(self.target_names_, 1)]
+        return headings(self.target_names_)
+
+    def __getitem__(self, target: str) -> KernelModel:
+        """The model that predicts a target."""
+        return [one for one in self.models for _ in one.target_names_][self.target_index(target)]
 
     def target_index(self, target: str | None) -> int:
         """The column of a target, whatever its letter case. None will do if there is only one."""
@@ -63,36 +72,51 @@ class ModelBundle:
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (q, t). Raises for a faulty molecule."""
-        return self._strictly(X, None).values
+        return self._strictly(X, None).warned().values
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The low and high ends of the intervals, each of shape (q, t)."""
-        found = self._strictly(X, coverage)
+        found = self._strictly(X, coverage).warned()
         return found.low, found.high
 
     def predict_each(self, X: Any, coverage: float | None = 0.9) -> Predictions:
         """Predictions and intervals. A molecule that any model refuses is NaN for all targets."""
-        given = as_molecules(X)
+        return Predictions(*self.assess(X, coverage).warned()[:4])
+
+    def predict_table(self, X: Any, coverage: float | None = 0.9) -> "DataFrame":
+        """The rows of `krrjax predict`: the name, three columns for each target, and the status."""
+        molecules = as_molecules(X)
+        return self.assess(molecules, coverage).table(molecules.names, self.headings)
+
+    def assess(self, X: Any, coverage: float | None = 0.9) -> Assessment:
+        """`predict_each`, and the reason for each extrapolation in place of a warning."""
+        given, doubts = as_molecules(X), Faults()
         # Embedding is the slow step, so all models share it.
         molecules, faults = self.with_same_geometry(given)
-        if faults:
-            faults |= geometry_faults(given)
-        parts = [model.predict_each(molecules, coverage) for model in self.models]
+        if molecules is not given:
+            faults |= Survey.of(given).faults()
+        parts = [model.assess(molecules, coverage) for model in self.models]
         for part in parts:
-            faults = part.faults | faults
+            faults, doubts = part.faults | faults, part.extrapolations | doubts
         values, low, high = map(np.column_stack, zip(*(part[:3] for part in parts), strict=True))
         for table in (values, low, high):
             table[list(faults)] = np.nan
-        return Predictions(values, low, high, faults)
+        named = dict(zip(map(str.casefold, self.headings), values.T, strict=True))
+        if {"homo", "lumo"} <= named.keys() and len(set(self.target_units_)) == 1:
+            doubts |= dict.fromkeys(
+                np.flatnonzero(named["lumo"] <= named["homo"]).tolist(), CLOSED_GAP
+            )
+        doubts = {row: reason for row, reason in doubts.items() if row not in faults}
+        return Assessment(values, low, high, faults, doubts)
 
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that `krrjax.load` opens on any machine."""
         write_model_file(path, bundled(KIND, [model.record() for model in self.models]))
 
-    def _strictly(self, X: Any, coverage: float | None) -> Predictions:
+    def _strictly(self, X: Any, coverage: float | None) -> Assessment:
         molecules = as_molecules(X)
         if not len(molecules):
             raise ValueError("The set of molecules is empty.")
-        found = self.predict_each(molecules, coverage)
+        found = self.assess(molecules, coverage)
         raise_first(molecules, found.faults)
         return found

@@ -1,5 +1,6 @@
 """A fitted model as one immutable record: how it is made from settings, and how it predicts."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -12,22 +13,18 @@ from krrjax.descriptors.base import Descriptor
 from krrjax.engine.posterior import Posterior
 from krrjax.engine.solve import Solver
 from krrjax.models.baselines import Baseline
-from krrjax.models.domain import Domain
 from krrjax.models.inputs import Training
 from krrjax.models.intervals import Calibration
-from krrjax.molecules.checks import Faults, geometry_faults, raise_first
-from krrjax.molecules.container import Molecules
+from krrjax.models.results import Assessment
+from krrjax.models.scores import Scores
+from krrjax.molecules.checks import Faults, raise_first
+from krrjax.molecules.survey import Survey
 from krrjax.support.progress import progress
 from krrjax.tuning.problem import Choice, Problem
 
-
-class Predictions(NamedTuple):
-    """Values and interval ends, shaped like y and NaN for each molecule in `faults`."""
-
-    values: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    faults: Faults
+CLOSED_GAP = "its predicted gap is at or under zero"
+_FAR = "it is farther from the training set than nearly all held-out rows were"
+_GAP = re.compile("gap|^[be]_?g$", re.IGNORECASE)
 
 
 class Solve(NamedTuple):
@@ -57,7 +54,6 @@ class Fitted:
     Attributes:
         training: Its `data` is None for an array, whose rows the posterior holds.
         posterior: Has the weights of the t targets, and then those of the calibration.
-        domain: None for a model of arrays.
         versions: Of the packages that embed molecules and run xTB, at the time of fitting.
     """
 
@@ -66,8 +62,7 @@ class Fitted:
     baseline: Baseline
     posterior: Posterior
     calibration: Calibration
-    domain: Domain | None
-    held_out_mae: np.ndarray
+    scores: Scores
     solve: Solve
     versions: dict[str, str]
     tuning: Tuning | None = None
@@ -92,58 +87,74 @@ class Fitted:
             unseen=choice.unseen,
             refine_lam=choice.refine_lam,
         )
-        calibration, errors = (
-            Calibration.fit(posterior, held_out, problem.groups),
-            held_out.residuals,
-        )
-        domain = Domain.of(training.data) if isinstance(training.data, Molecules) else None
+        calibration = Calibration.fit(posterior, held_out, problem.groups)
+        scores = Scores.of(held_out, posterior.weights, training.targets.values, problem.groups)
+        scores.warn(training.data, training.targets.values)
         return cls(
-            training if domain else training._replace(data=None),
+            training if training.domain else training._replace(data=None),
             choice.descriptor,
             replace(baseline, intercept=baseline.intercept + mean),
             replace(posterior, weights=np.hstack([posterior.weights, calibration.weights])),
             calibration,
-            domain,
-            np.abs(errors).mean(axis=0) if len(errors) else np.full(len(mean), np.nan),
+            scores,
             Solve(plan.solver, plan.matrix_bytes, steps, residual),
             {name: version(name) for name in ("rdkit", "tblite") if find_spec(name)},
         )
 
-    def predict(self, data: Any, coverage: float | None, *, strict: bool) -> Predictions:
+    def assess(self, data: Any, coverage: float | None, *, strict: bool) -> Assessment:
         """If `strict`, the first refused molecule is an error."""
         if strict and not len(data):
             raise ValueError("The set of molecules is empty.")
         quantile = np.nan if coverage is None else self.calibration.quantile(coverage)
-        values, scales = np.full((2, len(data), len(self.held_out_mae)), np.nan)
-        faults: Faults = {}
-        step = self.baseline.queries_at_once()
+        values, scales = np.full((2, len(data), len(self.scores.mae)), np.nan)
+        faults, doubts, step = Faults(), Faults(), self.baseline.queries_at_once()
         with progress("Predicting", len(data)) as advance:
             for start in range(0, len(data), step):
-                batch, refused = self._admit(data[start : start + step])
+                batch, refused, unlike = self._admit(data[start : start + step])
                 faults |= {start + index: reason for index, reason in refused.items()}
                 if strict:
                     raise_first(data, faults)
                 if len(rows := np.delete(np.arange(len(batch)), list(refused))):
-                    found = self._sound(batch[rows] if refused else batch, advance)
-                    values[start + rows], scales[start + rows] = found
+                    found = self._predict(batch[rows] if refused else batch, advance)
+                    values[start + rows], scales[start + rows], far = found
+                    unlike = dict.fromkeys(rows[far].tolist(), _FAR) | unlike
+                doubts |= {start + row: why for row, why in unlike.items() if row not in refused}
+        doubts |= dict.fromkeys(self._closed_gaps(values), CLOSED_GAP)
         widths = quantile * scales
         if self.training.targets.flat:
             values, widths = values[:, 0], widths[:, 0]
-        return Predictions(values, values - widths, values + widths, faults)
+        return Assessment(values, values - widths, values + widths, faults, doubts)
 
-    def _admit(self, batch: Any) -> tuple[Any, Faults]:
-        """The data as the descriptor takes them, and the molecules that must be refused."""
-        if self.domain is None:
-            return batch, {}
-        unsound = geometry_faults(batch)
-        batch, unembedded = self.domain.with_same_geometry(batch)
-        faults = self.descriptor.faults(batch) | unembedded | unsound
-        unseen_states = self.domain.faults(batch)
-        batch, failed = self.baseline.prepare(batch, faults, unseen_states)
-        return batch, unseen_states | failed | faults
+    def _admit(self, batch: Any) -> tuple[Any, Faults, Faults]:
+        """The data as the descriptor takes them, the molecules to refuse, and those to doubt."""
+        domain, chemistry = self.training.domain, self.training.chemistry
+        if not (domain and chemistry):
+            return batch, {}, {}
+        survey = Survey.of(batch)
+        unsound = survey.faults(chemistry.oddities)
+        ready, unembedded = domain.with_same_geometry(batch)
+        unlike = chemistry.departures(ready, (survey if ready is batch else Survey.of(ready)).bonds)
+        faults, unseen_states = (
+            self.descriptor.faults(ready) | unembedded | unsound,
+            domain.faults(ready),
+        )
+        ready, failed = self.baseline.prepare(ready, faults, unseen_states)
+        return ready, unseen_states | failed | faults, unlike
 
-    def _sound(self, batch: Any, advance: Callable[[float], None]) -> tuple[np.ndarray, np.ndarray]:
+    def _predict(self, batch: Any, advance: Callable[[float], None]) -> tuple[np.ndarray, ...]:
         queries = self.descriptor.features(batch, self.posterior.kernel.p)
         sums, similarity = self.posterior.mean_and_similarity(queries, advance)
-        sums, excess = np.hsplit(sums, 2)
-        return sums + self.baseline.predict(batch), self.calibration.scales(similarity, excess)
+        sums, nearby = np.hsplit(sums, 2)
+        scales = self.calibration.scales(similarity, nearby)
+        return (
+            sums + self.baseline.predict(batch),
+            scales,
+            self.calibration.out_of_reach(similarity),
+        )
+
+    def _closed_gaps(self, values: np.ndarray) -> list[int]:
+        """The rows in which a gap is at or past zero. Its labels may have either sign."""
+        gaps = [bool(_GAP.search(name or "")) for name in self.training.targets.names]
+        gaps[0] |= len(getattr(self.baseline, "sides", ())) == 2
+        signs = np.where((self.training.targets.values < 0).all(axis=0), -1, 1)
+        return np.flatnonzero(((values * signs <= 0) & gaps).any(axis=1)).tolist()

@@ -21,6 +21,9 @@ def migrated(file: ModelFile) -> ModelFile:
     weights = given["model.dual_coef_"].reshape(rows, -1)
     arrays |= {"weights": weights, "labels": weights * np.nan, "groups": np.arange(rows)}
     arrays |= {f"molecules.{name}": np.full(rows, np.nan) for name in ("charges", "multiplicities")}
+    # The floor is a tenth of the median novelty, and the reach is seldom over four times that.
+    arrays["calibration.reach"] = np.array(40 * given["calibration.floor"])
+    arrays["calibration.powers"] = np.pad(given["calibration.powers"], ((0, 1), (0, 0)))
     if side := old.get("descriptor", {}).get("fitted", {}).get("n_atoms_max_"):
         arrays["descriptor.side"] = np.array(side)
     parameters = dict(old["parameters"])
@@ -29,6 +32,8 @@ def migrated(file: ModelFile) -> ModelFile:
         parameters["cv"] = "loo" if cv in ("loo", "LeaveOneOut") else 5
     settings = {
         **{name: old.get(name) for name in ("targets", "units", "held_out_mae", "descriptor")},
+        "held_out_mae_se": [np.nan] * weights.shape[1],
+        "outliers": [],
         "parameters": parameters,
         "flat": given["model.dual_coef_"].ndim == 1,
         "columns": given.get("model.feature_names_in_"),
@@ -47,7 +52,7 @@ def migrated(file: ModelFile) -> ModelFile:
             "seconds": fitted["tuning_seconds_"],
             "fit_seconds": fitted["fit_seconds_"],
         },
-        "domain": old["domain"] | {"recipe": 1} if "domain" in old else None,
+        "domain": old["domain"] | {"recipe": 1, "level": None} if "domain" in old else None,
         "molecules": {"names": [], "smiles": []},
         "xtb": "method_" in fitted
         and {

@@ -1,6 +1,5 @@
 """Check what users pass to the estimators, with errors that name the molecule or argument."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +10,12 @@ from krrjax.descriptors.base import Descriptor
 from krrjax.descriptors.dscribe import DScribeDescriptor
 from krrjax.descriptors.mbtr import MBTR
 from krrjax.engine.arrays import finite_matrix, first_bad_row
-from krrjax.molecules.checks import holds_molecules, raise_first, valid_molecules
+from krrjax.molecules.checks import as_molecules, holds_molecules, raise_first
+from krrjax.molecules.chemistry import Chemistry
 from krrjax.molecules.container import Molecules
+from krrjax.molecules.domain import Domain
+from krrjax.molecules.grouping import held_out_groups
+from krrjax.molecules.survey import Survey
 
 
 class Targets(NamedTuple):
@@ -25,11 +28,31 @@ class Targets(NamedTuple):
 
 
 class Training(NamedTuple):
-    """A checked training set. Rows that share a number in `groups` are held out together."""
+    """A checked training set. Rows that share a number in `groups` are held out together.
+
+    `domain` and `chemistry` are None for an array.
+    """
 
     data: Any
     targets: Targets
     groups: np.ndarray
+    domain: Domain | None = None
+    chemistry: Chemistry | None = None
+
+
+def checked_training(model: Any, X: Any, y: Any, labels: Any, *, arrays: bool) -> Training:
+    """The start of every fit. X may be an array of features only if `arrays`."""
+    # A fit that fails must not leave new settings beside old weights.
+    for name in [name for name in vars(model) if name.endswith("_") and name[0] != "_"]:
+        delattr(model, name)
+    if arrays and not holds_molecules(X):
+        array = checked_array(model, X, fitting=True)
+        return Training(array, checked_targets(y, array), held_out_groups(array, labels))
+    data, survey = training_molecules(X, embed=model.embed)
+    groups = held_out_groups(data, labels, None if model.new_conformers else survey.graphs)
+    return Training(
+        data, checked_targets(y, data), groups, Domain.of(data), Chemistry.of(data, survey)
+    )
 
 
 def checked_array(model: BaseEstimator, X: Any, *, fitting: bool) -> np.ndarray:
@@ -39,18 +62,20 @@ def checked_array(model: BaseEstimator, X: Any, *, fitting: bool) -> np.ndarray:
     return finite_matrix("X", array)
 
 
-def training_molecules(X: Any, *, embed: bool) -> Molecules:
-    molecules = valid_molecules(X)
+def training_molecules(X: Any, *, embed: bool) -> tuple[Molecules, Survey]:
+    # A copy, because saving needs these very coordinates later.
+    molecules = as_molecules(X)[:]
+    if not len(molecules):
+        raise ValueError("The set of molecules is empty.")
+    survey = Survey.of(molecules, graphs=True)
+    raise_first(molecules, survey.faults(survey.oddities()))
     if (embed and molecules.geometry == "supplied") or not molecules.recipe:
         from krrjax.molecules.embedding import reembed
 
         embedded, faults = reembed(molecules)
         raise_first(molecules, faults)
-        return embedded
-    # A copy, because saving needs these very coordinates later.
-    return replace(
-        molecules, positions=molecules.positions.copy(), numbers=molecules.numbers.copy()
-    )
+        return embedded, Survey.of(embedded, graphs=True)
+    return molecules, survey
 
 
 def new_descriptor(setting: Any) -> Descriptor:

@@ -1,7 +1,7 @@
 """Error bars: conformal quantiles of held-out residuals, scaled by how unusual a query is."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,23 +13,30 @@ from krrjax.engine.system import System, download
 # Sizes of errors are mostly noise, so the model of them is heavily damped, and kept above zero.
 _DIFFICULTY_RIDGE = 3.0
 _LEAST_DIFFICULTY = 0.3
+_BEYOND_REACH = 0.012
+# Out of reach, an interval grows at least as this power of the novelty.
+_LEAST_GROWTH = 0.6
+_FARTHEST = 700.0
 
 
 class Calibration(NamedTuple):
-    """An interval's half-width is a quantile of `scores` times noveltyᵖ · difficultyᵠ.
+    """An interval's half-width is a quantile of `scores` times noveltyᵖ · difficultyᵠ · excessʳ.
 
     Novelty grows with the distance from the nearest training row. Difficulty is a second kernel
-    model, of the size of the held-out errors nearby relative to their mean.
+    model, of the size of the held-out errors nearby relative to their mean. Excess is the novelty
+    over `reach`, and at least 1.
 
     Attributes:
         scores: Quantiles of the held-out |residuals| over their scales, shape (groups, t).
         floor: Added to the novelty, so that a training row's interval has a width.
-        powers: p and q for each target, shape (2, t).
+        reach: The novelty that few held-out rows exceed. Past it, a query is an extrapolation.
+        powers: p, q and r for each target, shape (3, t).
         weights: The weights of the difficulty model, shape (n, t).
     """
 
     scores: np.ndarray
     floor: np.ndarray
+    reach: np.ndarray
     powers: np.ndarray
     weights: np.ndarray
 
@@ -38,23 +45,24 @@ class Calibration(NamedTuple):
         errors = np.abs(held_out.residuals)
         if not len(errors):
             weights = np.zeros_like(posterior.weights)
-            return cls(errors, np.array(1.0), np.ones((2, errors.shape[1])), weights)
-        floor = np.array(0.1 * np.median(_novelty(held_out.similarity)) + 1e-12)
-        weights, excess = _fit_difficulty(posterior, held_out.rows, groups, errors)
-        logs = _log_factors(held_out.similarity, excess, floor)
+            return cls(
+                errors, np.array(1.0), np.array(_FARTHEST), np.ones((3, errors.shape[1])), weights
+            )
+        novelty = _novelty(held_out.similarity)
+        floor = np.array(0.1 * np.median(novelty) + 1e-12)
+        reach = np.array(np.quantile(novelty, 1 - _BEYOND_REACH, method="higher") + floor)
+        weights, nearby = _fit_difficulty(posterior, held_out.rows, groups, errors)
+        logs = _log_factors(held_out.similarity, nearby, floor, reach)
         # The powers under which Laplace-distributed errors of that scale are likeliest.
-        candidates = np.array(
-            [(p, q) for p in np.linspace(0.2, 1.2, 11) for q in (0, 0.5, 0.75, 1)]
-        )
+        pairs = [(p, q) for p in np.linspace(0.2, 1.2, 11) for q in (0, 0.5, 0.75, 1)]
+        candidates = np.array([(p, q, max(_LEAST_GROWTH - p, 0)) for p, q in pairs])
         centred = logs - logs.mean(axis=1, keepdims=True)
-        powers = candidates[
-            np.argmin([_over(errors, centred, one).sum(0) for one in candidates], 0)
-        ]
+        powers = candidates[np.argmin([_over(errors, centred, it).sum(0) for it in candidates], 0)]
         scores = np.sort(_over(errors, logs, powers.T), axis=0)
         # A group is one observation, however many rows it has.
         count = len(np.unique(groups[held_out.rows]))
         ranks = -(-np.arange(1, count + 1) * len(scores) // count)
-        return cls(scores[ranks - 1], floor, powers.T, weights)
+        return cls(scores[ranks - 1], floor, reach, powers.T, weights)
 
     def quantile(self, coverage: float) -> np.ndarray:
         """The score that a new row stays under with probability `coverage`, shape (t,)."""
@@ -70,9 +78,13 @@ class Calibration(NamedTuple):
             )
         return self.scores[max(rank, 1) - 1]
 
-    def scales(self, similarity: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    def scales(self, similarity: np.ndarray, nearby: np.ndarray) -> np.ndarray:
         """Shape (q, t), from queries' greatest kernel values and their sums over `weights`."""
-        return 1 / _over(np.ones(1), _log_factors(similarity, excess, self.floor), self.powers)
+        logs = _log_factors(similarity, nearby, self.floor, self.reach)
+        return 1 / _over(np.ones(1), logs, self.powers)
+
+    def out_of_reach(self, similarity: np.ndarray) -> np.ndarray:
+        return _novelty(similarity) > self.reach
 
 
 @float64()
@@ -97,13 +109,14 @@ def _fit_difficulty(
     return weights * (labels > 0)[:, None], (relative - residuals)[rows]
 
 
-def _log_factors(similarity: np.ndarray, excess: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    novelty = np.broadcast_to(_novelty(similarity)[:, None] + floor, excess.shape)
-    return np.log([novelty, np.maximum(1 + excess, _LEAST_DIFFICULTY)])
+def _log_factors(similarity: np.ndarray, nearby: np.ndarray, floor: Any, reach: Any) -> np.ndarray:
+    novelty = np.broadcast_to(_novelty(similarity)[:, None], nearby.shape)
+    difficulty = np.maximum(1 + nearby, _LEAST_DIFFICULTY)
+    return np.log([novelty + floor, difficulty, np.maximum(novelty / reach, 1)])
 
 
 def _over(values: np.ndarray, logs: np.ndarray, powers: np.ndarray) -> np.ndarray:
-    return values * np.exp(-powers[0] * logs[0] - powers[1] * logs[1])
+    return values * np.exp(-sum(power * log for power, log in zip(powers, logs, strict=True)))
 
 
 def _novelty(similarity: np.ndarray) -> np.ndarray:

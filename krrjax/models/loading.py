@@ -16,6 +16,8 @@ from krrjax.models.orbital import OrbitalModel
 from krrjax.models.records import restore
 from krrjax.models.ridge import KernelRidge
 from krrjax.models.ridge_cv import KernelRidgeCV
+from krrjax.molecules.chemistry import Chemistry
+from krrjax.molecules.survey import Survey
 from krrjax.support.files import PathLike
 from krrjax.support.modelfile import ModelFile, load_model
 
@@ -26,7 +28,7 @@ def load(path: PathLike) -> Any:
     """The model that `save` wrote, on this machine's default device. No code in it is run."""
     found = load_model(path, dict.fromkeys([*ESTIMATORS, bundle.KIND], _read))
     for model in getattr(found, "models", [found]):
-        model.adopt(_with_tiles(model.fitted_))
+        model.adopt(_completed(model.fitted_))
     return found
 
 
@@ -35,7 +37,7 @@ def _read(file: ModelFile) -> Any:
         return bundle.ModelBundle([_read(member) for member in file.members()])
     parameters, fitted, columns = restore(migrated(file))
     model: KernelModel = ESTIMATORS[file.kind](**parameters).adopt(fitted)
-    if not fitted.domain:
+    if not fitted.training.domain:
         model.n_features_in_ = fitted.training.data.shape[1]
     if columns is not None:
         model.feature_names_in_ = np.array(columns, object)
@@ -43,14 +45,18 @@ def _read(file: ModelFile) -> Any:
 
 
 @float64()
-def _with_tiles(fitted: Fitted) -> Fitted:
-    data, p = fitted.training.data, fitted.posterior.kernel.p
-    if fitted.domain:
+def _completed(fitted: Fitted) -> Fitted:
+    training, data, p = fitted.training, fitted.training.data, fitted.posterior.kernel.p
+    if training.domain:
         features = fitted.descriptor.features(data, p)
+        training = training._replace(chemistry=Chemistry.of(data, Survey.of(data, graphs=True)))
     else:
-        features = dense_features(data, np.zeros(data.shape[1]))
-        fitted = replace(fitted, training=fitted.training._replace(data=None))
+        features, training = (
+            dense_features(data, np.zeros(data.shape[1])),
+            training._replace(data=None),
+        )
     size = factor_tile_rows(len(data))
     job = f"A model of {len(data):,} rows"
     memory.require(features.tile_bytes(size), job, "Load it where there is more.")
-    return replace(fitted, posterior=replace(fitted.posterior, tiles=features.tiles(p, size=size)))
+    posterior = replace(fitted.posterior, tiles=features.tiles(p, size=size))
+    return replace(fitted, training=training, posterior=posterior)

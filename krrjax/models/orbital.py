@@ -10,9 +10,9 @@ from krrjax.descriptors.orbital import OrbitalMBTR, OrbitalMolecules
 from krrjax.engine.plan import plan_solve
 from krrjax.engine.runtime import float64
 from krrjax.engine.solve import Solver
-from krrjax.models.base import KernelModel, checked_training, problem_of
+from krrjax.models.base import KernelModel, problem_of
 from krrjax.models.baselines import XtbBaseline
-from krrjax.models.inputs import Training
+from krrjax.models.inputs import Training, checked_training
 from krrjax.models.ridge_cv import tuned
 from krrjax.molecules.checks import raise_first
 from krrjax.orbitals.levels import SIDES_OF, LevelSet, fit_corrections, present_elements
@@ -37,7 +37,7 @@ class OrbitalModel(KernelModel):
         orbital: What y holds: "homo", "lumo" or "gap", in any unit and with either sign.
         species: Symbols or atomic numbers to accept. Default: those in training. One that
             training lacks gets no correction of its own, and the intervals do not hold for it.
-        cv, solver, embed, random_state: As for `KernelRidgeCV`.
+        cv, solver, embed, new_conformers, random_state: As for `KernelRidgeCV`.
 
     Attributes:
         corrections_: The coefficients that correct the levels, shape (sides, columns).
@@ -53,6 +53,7 @@ class OrbitalModel(KernelModel):
         cv: Any = 5,
         solver: str = "auto",
         embed: bool = False,
+        new_conformers: bool = False,
         random_state: int | None = 0,
     ) -> None:
         self.orbital = orbital
@@ -60,13 +61,14 @@ class OrbitalModel(KernelModel):
         self.cv = cv
         self.solver = solver
         self.embed = embed
+        self.new_conformers = new_conformers
         self.random_state = random_state
 
     @float64()
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit molecules to one label each.
 
-        Rows with the same label in `groups`, such as conformers, are always held out together.
+        Rows with the same label in `groups` are always held out together.
         """
         training = checked_training(self, X, y, groups, arrays=False)
         molecules, labels, seed = training.data, training.targets.values, self.random_state

@@ -15,10 +15,11 @@ from krrjax.engine.features import dense_rows
 from krrjax.engine.kernels import kernel_class
 from krrjax.engine.posterior import Posterior
 from krrjax.models.baselines import Baseline, XtbBaseline
-from krrjax.models.domain import Domain
 from krrjax.models.fitted import Fitted, Solve, Tuning
 from krrjax.models.inputs import Targets, Training
 from krrjax.models.intervals import Calibration
+from krrjax.models.scores import Scores
+from krrjax.molecules.domain import Domain
 from krrjax.orbitals.levels import design_columns
 from krrjax.support.modelfile import ModelFile
 from krrjax.support.parameters import from_json, to_json
@@ -26,21 +27,22 @@ from krrjax.support.parameters import from_json, to_json
 
 def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) -> ModelFile:
     """`columns` are the names of a DataFrame's features, if the model was fitted on one."""
-    data, targets, groups = fitted.training
+    data, targets, groups, domain, _ = fitted.training
     posterior, kernel, baseline = fitted.posterior, fitted.posterior.kernel, fitted.baseline
     settings = {
         "targets": targets.names,
         "units": targets.units,
-        "held_out_mae": fitted.held_out_mae,
+        "held_out_mae": fitted.scores.mae,
+        "held_out_mae_se": fitted.scores.standard_error,
+        "outliers": fitted.scores.outliers,
         "flat": targets.flat,
         "columns": columns,
         "kernel": {"name": kernel.name, "sigma": kernel.sigma},
         "lam": posterior.lam,
         "solve": fitted.solve._asdict(),
         "tuning": fitted.tuning and fitted.tuning._asdict(),
-        "domain": fitted.domain and asdict(fitted.domain),
-        "descriptor": fitted.domain
-        and descriptors.descriptor_settings(fitted.descriptor, data[:4]),
+        "domain": domain and asdict(domain),
+        "descriptor": domain and descriptors.descriptor_settings(fitted.descriptor, data[:4]),
         "xtb": None,
         "versions": fitted.versions,
     }
@@ -52,7 +54,7 @@ def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) 
         **{f"calibration.{name}": it for name, it in fitted.calibration._asdict().items()},
         **descriptors.descriptor_arrays(fitted.descriptor),
     }
-    if fitted.domain:
+    if domain:
         settings["molecules"] = {"names": data.names, "smiles": data.smiles}
         arrays |= descriptors.molecule_arrays(data)
     else:
@@ -73,7 +75,7 @@ def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) 
 def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
     """What `record` was given, with every field checked. Any error here means damage.
 
-    The posterior has no tiles yet, and the data of a model of arrays are its centred rows.
+    Tiles and chemistry are yet to be computed, and the data of an array are its centred rows.
     """
     settings, count = file.settings, len(file.settings["targets"])
     rows = len(weights := file.array("weights", None, count))
@@ -89,7 +91,13 @@ def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
         sides, species = tuple(settings["descriptor"]["arguments"]["sides"]), descriptor.species_
         corrections = file.array("xtb.corrections", len(sides), design_columns(len(species)))
         baseline = XtbBaseline(baseline.intercept, sides, species, corrections, **settings["xtb"])
-    shapes = {"scores": (None, count), "floor": (), "powers": (2, count), "weights": (rows, count)}
+    shapes = {
+        "scores": (None, count),
+        "floor": (),
+        "reach": (),
+        "powers": (3, count),
+        "weights": (rows, count),
+    }
     calibration = Calibration(**{it: file.array(f"calibration.{it}", *shapes[it]) for it in shapes})
     kernel = kernel_class(settings["kernel"]["name"])(
         check_positive("σ", settings["kernel"]["sigma"])
@@ -99,14 +107,16 @@ def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
         tuning = Tuning(
             **tuning | {it: np.array(tuning[it], float) for it in ("sigmas", "lams", "errors")}
         )
+    errors = np.array([settings["held_out_mae"], settings["held_out_mae_se"]], float).reshape(
+        2, count
+    )
     fitted = Fitted(
-        Training(data, targets, file.array("groups", rows, kind="i")),
+        Training(data, targets, file.array("groups", rows, kind="i"), domain and Domain(**domain)),
         descriptor,
         baseline,
         Posterior(kernel, lam, [], np.hstack([weights, calibration.weights])),
         calibration,
-        domain and Domain(**domain),
-        np.array(settings["held_out_mae"], float).reshape(count),
+        Scores(errors[0], errors[1], [tuple(outlier) for outlier in settings["outliers"]]),
         Solve(**settings["solve"]),
         settings["versions"],
         tuning,

@@ -7,9 +7,10 @@ import numpy as np
 from krrjax.engine.arrays import check_positive
 from krrjax.engine.kernel_matrix import distance_matrix
 from krrjax.engine.solve import Solver
-from krrjax.models.base import KernelModel, checked_training, problem_of
+from krrjax.models.base import KernelModel, problem_of
 from krrjax.models.baselines import Baseline
 from krrjax.models.fitted import Fitted
+from krrjax.models.inputs import checked_training
 from krrjax.tuning.problem import Choice
 
 
@@ -29,6 +30,8 @@ class KernelRidge(KernelModel):
         tol: The relative residual that the weights must reach, or fitting raises.
         embed: Replace the training geometries with force-field ones, so that the model can
             predict from SMILES.
+        new_conformers: Whether the job is new conformers of known molecules. If not, rows with
+            one bond graph are held out together.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class KernelRidge(KernelModel):
         descriptor: Any = None,
         tol: float = 1e-5,
         embed: bool = False,
+        new_conformers: bool = False,
     ) -> None:
         self.kernel = kernel
         self.sigma = sigma
@@ -51,6 +55,7 @@ class KernelRidge(KernelModel):
         self.descriptor = descriptor
         self.tol = tol
         self.embed = embed
+        self.new_conformers = new_conformers
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit molecules, or an (n, d) array, to y of shape (n,) or (n, t).

@@ -12,10 +12,10 @@ from krrjax.engine.arrays import check_positive
 from krrjax.engine.kernels import Gaussian
 from krrjax.engine.solve import Solver
 from krrjax.engine.system import SolverError
-from krrjax.models.base import KernelModel, checked_training, problem_of
+from krrjax.models.base import KernelModel, problem_of
 from krrjax.models.baselines import Baseline
 from krrjax.models.fitted import Fitted, Tuning
-from krrjax.models.inputs import Training
+from krrjax.models.inputs import Training, checked_training
 from krrjax.tuning.folds import Splitter
 from krrjax.tuning.problem import Choice, Problem
 from krrjax.tuning.search import Search
@@ -36,7 +36,7 @@ class KernelRidgeCV(KernelModel):
         cv: A number of shuffled folds, in which duplicates and groups stay together; "loo";
             or a scikit-learn splitter.
         random_state: The seed of the folds and the subset.
-        kernel, center, solver, descriptor, tol, embed: As for `KernelRidge`.
+        kernel, center, solver, descriptor, tol, embed, new_conformers: As for `KernelRidge`.
 
     Attributes:
         sigmas_, lams_: The grid that was searched.
@@ -61,6 +61,7 @@ class KernelRidgeCV(KernelModel):
         descriptor: Any = None,
         tol: float = 1e-5,
         embed: bool = False,
+        new_conformers: bool = False,
         random_state: int | None = 0,
     ) -> None:
         self.kernel = kernel
@@ -74,12 +75,13 @@ class KernelRidgeCV(KernelModel):
         self.descriptor = descriptor
         self.tol = tol
         self.embed = embed
+        self.new_conformers = new_conformers
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit molecules, or an (n, d) array, to y of shape (n,) or (n, t).
 
-        Rows with the same label in `groups`, such as conformers, are always held out together.
+        Rows with the same label in `groups` are always held out together.
         """
         solver = Solver(self.solver, check_positive("tol", self.tol))
         training = checked_training(self, X, y, groups, arrays=self.descriptor is None)

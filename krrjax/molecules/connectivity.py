@@ -60,26 +60,26 @@ def contacts(molecules: Molecules, longest: float) -> Contacts:
 
 
 def graph_numbers(molecules: Molecules) -> np.ndarray:
-    """A number from 0 for each molecule, shape (n,), shared by those with the same bond graph.
-
-    Conformers, stereoisomers and near-copies share a number; constitutional isomers and tautomers
-    do not. Bonds to metals are left out, since an ion moves between sites as a conformer folds.
-    The set must have passed `geometry_faults`. Time is linear in the number of molecules.
-    """
+    """The `fingerprints`, numbered from 0. The set must have passed `geometry_faults`."""
     # In batches, so that the work stays in the processor's cache.
-    starts = range(0, len(molecules), 10_000)
-    prints = [_fingerprints(molecules[start : start + starts.step]) for start in starts]
+    batches = (molecules[start : start + 10_000] for start in range(0, len(molecules), 10_000))
+    prints = [
+        fingerprints(it, contacts(it, _LONGEST_BOND.max()).covalent(it.numbers)) for it in batches
+    ]
     return np.unique(np.concatenate([np.empty(0, np.uint64), *prints]), return_inverse=True)[1]
 
 
-def _fingerprints(molecules: Molecules) -> np.ndarray:
-    """A 64-bit hash of each bond graph, whatever the order of its atoms.
+def fingerprints(molecules: Molecules, bonds: Contacts) -> np.ndarray:
+    """A 64-bit hash of each graph of covalent `bonds`, whatever the order of its atoms.
+
+    Conformers, stereoisomers and near-copies share one; constitutional isomers and tautomers do
+    not. Bonds to metals are left out, since an ion moves between sites as a conformer folds.
 
     The entries of a high power of the adjacency matrix count the walks between all pairs of
     atoms. Unlike hashes of neighbourhoods, they tell ring systems apart, such as decalin and
     bicyclopentyl.
     """
-    colours, kept, bonds = _skeleton(molecules)
+    colours, kept, bonds = _skeleton(molecules.numbers, bonds.from_both_ends())
     owners = molecules.owners()[kept]
     sizes = np.bincount(owners, minlength=len(molecules))
     places = np.arange(len(owners)) - (np.cumsum(sizes) - sizes)[owners]
@@ -100,18 +100,16 @@ def _fingerprints(molecules: Molecules) -> np.ndarray:
             for _ in range(size.bit_length()):
                 walks = walks @ walks
                 walks -= _PRIME * np.floor(walks / _PRIME)
-            prints[rows] += _scrambled(walks).sum(axis=(1, 2))
+            prints[rows] += scrambled(walks).sum(axis=(1, 2))
     return prints
 
 
-def _skeleton(molecules: Molecules) -> tuple[np.ndarray, np.ndarray, Contacts]:
+def _skeleton(numbers: np.ndarray, bonds: Contacts) -> tuple[np.ndarray, np.ndarray, Contacts]:
     """The graph without its terminal hydrogens, which makes the matrices four times smaller.
 
     Gives a hash of each kept atom's element and hydrogens, the mask of those atoms, and the bonds
     among them.
     """
-    numbers = molecules.numbers
-    bonds = contacts(molecules, _LONGEST_BOND.max()).covalent(numbers).from_both_ends()
     single = (numbers == 1) & (np.bincount(bonds.first, minlength=len(numbers)) == 1)
     terminal = single[bonds.first] & (numbers[bonds.second] > 1)
     kept = np.ones(len(numbers), bool)
@@ -119,11 +117,11 @@ def _skeleton(molecules: Molecules) -> tuple[np.ndarray, np.ndarray, Contacts]:
     hydrogens = np.bincount(bonds.second[terminal], minlength=len(numbers))
     first, second, stretch = bonds.where(kept[bonds.first] & kept[bonds.second])
     renumbered = np.cumsum(kept) - 1
-    colours = _scrambled((numbers + 128 * hydrogens)[kept])
+    colours = scrambled((numbers + 128 * hydrogens)[kept])
     return colours, kept, Contacts(renumbered[first], renumbered[second], stretch)
 
 
-def _scrambled(values: np.ndarray) -> np.ndarray:
+def scrambled(values: np.ndarray) -> np.ndarray:
     """Whole numbers as well-mixed 64-bit ones, so that sums of different sets differ."""
     mixed = values.astype(np.uint64)
     for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):

@@ -13,9 +13,15 @@ from krrjax.molecules.container import Molecules
 _SAME_GEOMETRY = 1e-4
 
 
-def held_out_groups(data: Molecules | np.ndarray, labels: Any = None) -> np.ndarray:
-    """A group number from 0 for each row. Duplicates, and rows of one label, share a group."""
-    groups = _same_geometry(data) if isinstance(data, Molecules) else _same_row(data)
+def held_out_groups(
+    data: Molecules | np.ndarray, labels: Any = None, graphs: np.ndarray | None = None
+) -> np.ndarray:
+    """A group number from 0 for each row. Duplicates, and rows of one label, share a group.
+
+    With the numbers of their bond `graphs`, so do conformers.
+    """
+    if (groups := graphs) is None:
+        groups = _same_geometry(data) if isinstance(data, Molecules) else _same_row(data)
     if labels is None:
         return groups
     if np.shape(labels) != (len(data),):

@@ -5,7 +5,7 @@ as a broken bond, which is a mistake in most sets and the very subject of a few.
 the oddities of its training set.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from krrjax.molecules.elements import ANGSTROM_PER_BOHR, IS_METAL, NOBLE_GASES, 
 from krrjax.molecules.faults import MAX_ATOMS, Faults, emptied, geometry_faults
 
 # Stretches, as in `Contacts`. N≡N has 0.77, U=O has 0.67, and the same bonds in Bohr over 1.26.
-_LONGEST = 1.35
+LONGEST_CONTACT = 1.35
 _CERTAIN = 1.1
 _SHORTEST = 0.68
 _SHORTEST_TO_METAL = 0.5
@@ -30,7 +30,7 @@ _MAY_BE_ALONE[[*NOBLE_GASES, *(NUMBERS[symbol] for symbol in ("F", "Cl", "Br", "
 _NO_HYDROGENS = "free valences"
 
 
-class _Finding(NamedTuple):
+class Finding(NamedTuple):
     """`oddity` names the kind of flaw, and is "" for one that no set can excuse."""
 
     row: int
@@ -43,24 +43,15 @@ def impossible_geometries(molecules: Molecules, faults: Faults | None = None) ->
 
     `faults` is `geometry_faults(molecules)`, if that is at hand.
     """
-    return {it.row: it.reason for it in _findings(molecules, faults) if not it.oddity}
-
-
-def oddities(molecules: Molecules) -> list[str]:
-    """The kinds of unusual bonding in a set, such as "unbonded H", for a model to keep."""
-    return sorted({it.oddity for it in _findings(molecules, None)} - {""})
-
-
-def implausible_geometries(molecules: Molecules, accepted: Collection[str] = ()) -> Faults:
-    """The impossible geometries, and those with an oddity that is not `accepted`."""
-    found = reversed(_findings(molecules, None))
-    return {it.row: it.reason for it in found if not (it.oddity and it.oddity in accepted)}
-
-
-def _findings(molecules: Molecules, faults: Faults | None) -> list[_Finding]:
     faults = geometry_faults(molecules) if faults is None else faults
+    near = contacts(emptied(molecules, faults), LONGEST_CONTACT)
+    return {it.row: it.reason for it in findings(molecules, faults, near) if not it.oddity}
+
+
+def findings(molecules: Molecules, faults: Faults, near: Contacts) -> list[Finding]:
+    """Every flaw. `near` has the contacts of the set once its `faults` are emptied."""
     given, molecules = molecules, emptied(molecules, faults)
-    found = list(_flaws(molecules))
+    found = list(_flaws(molecules, near))
     misshapen = {it.row for it in found if it.oddity != _NO_HYDROGENS}
     flat = _flat(molecules)
     causes = dict.fromkeys(
@@ -69,7 +60,7 @@ def _findings(molecules: Molecules, faults: Faults | None) -> list[_Finding]:
     )
     # In nm, some atoms are so close that they count as coinciding.
     causes |= _wrong_units(given, np.array(sorted(misshapen | faults.keys()), int))
-    return [_Finding(row, "", reason) for row, reason in causes.items()] + [
+    return [Finding(row, "", reason) for row, reason in causes.items()] + [
         # A stated multiplicity shows that somebody has counted the electrons.
         it._replace(oddity="")
         if it.oddity == _NO_HYDROGENS and np.isnan(molecules.multiplicities[it.row])
@@ -79,17 +70,17 @@ def _findings(molecules: Molecules, faults: Faults | None) -> list[_Finding]:
     ]
 
 
-def _flaws(molecules: Molecules) -> Iterator[_Finding]:
+def _flaws(molecules: Molecules, pairs: Contacts) -> Iterator[Finding]:
     numbers, owners = molecules.numbers, molecules.owners()
-    near = contacts(molecules, _LONGEST).from_both_ends()
+    near = pairs.from_both_ends()
 
-    def each(atoms: np.ndarray, oddity: str, reason: str) -> Iterator[_Finding]:
+    def each(atoms: np.ndarray, oddity: str, reason: str) -> Iterator[Finding]:
         """One finding for each element of each molecule."""
         firsts = np.unique(owners[atoms] * len(SYMBOLS) + numbers[atoms], return_index=True)[1]
         for atom in np.sort(atoms[firsts]).tolist():
             row, symbol = int(owners[atom]), SYMBOLS[numbers[atom]]
             place = f"atom {atom - molecules.offsets[row] + 1} ({symbol})"
-            yield _Finding(row, f"{oddity} {symbol}", f"{place} {reason}; check its coordinates")
+            yield Finding(row, f"{oddity} {symbol}", f"{place} {reason}; check its coordinates")
 
     metallic = IS_METAL[numbers]
     to_metal = metallic[near.first] | metallic[near.second]
@@ -114,7 +105,7 @@ def _flaws(molecules: Molecules) -> Iterator[_Finding]:
             "state its multiplicity if it really has no more"
         )
         for row in _without_hydrogens(molecules, near):
-            yield _Finding(row, _NO_HYDROGENS, reason)
+            yield Finding(row, _NO_HYDROGENS, reason)
 
 
 def _without_hydrogens(molecules: Molecules, near: Contacts) -> list[int]:
@@ -158,8 +149,8 @@ def _wrong_units(molecules: Molecules, rows: np.ndarray) -> Faults:
     for unit, factor in _UNITS.items() if len(rows) else ():
         scaled = replace(suspects, positions=suspects.positions * factor)
         scaled = emptied(scaled, geometry_faults(scaled))
-        flawed = {it.row for it in _flaws(scaled) if it.oddity != _NO_HYDROGENS}
-        bonds = contacts(scaled, _LONGEST)
+        bonds = contacts(scaled, LONGEST_CONTACT)
+        flawed = {it.row for it in _flaws(scaled, bonds) if it.oddity != _NO_HYDROGENS}
         shortest = np.full(len(rows), np.inf)
         np.minimum.at(shortest, scaled.owners()[bonds.first], bonds.stretch)
         # A molecule with one stretched bond may shrink into something without a flaw.
@@ -181,7 +172,7 @@ def _drawn(molecules: Molecules, rows: np.ndarray) -> list[int]:
     """Those flat molecules with a four-bonded carbon, or with one length for unlike bonds."""
     flat = molecules[rows]
     owners, numbers = flat.owners(), flat.numbers
-    first, second, _ = contacts(flat, _LONGEST).covalent(numbers).from_both_ends()
+    first, second, _ = contacts(flat, LONGEST_CONTACT).covalent(numbers).from_both_ends()
     degrees = np.bincount(first, minlength=len(numbers))
     drawn = np.bincount(owners[(numbers == 6) & (degrees > 3)], minlength=len(rows)) > 0
 

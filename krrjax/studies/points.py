@@ -16,9 +16,10 @@ from krrjax.descriptors.base import Descriptor
 from krrjax.descriptors.dscribe import dscribe_settings
 from krrjax.models import inputs
 from krrjax.models.base import KernelModel
-from krrjax.models.domain import Domain
 from krrjax.molecules.checks import electronic_states, valid_molecules
+from krrjax.molecules.connectivity import graph_numbers
 from krrjax.molecules.container import Molecules
+from krrjax.molecules.domain import Domain
 from krrjax.molecules.grouping import held_out_groups
 from krrjax.studies.splits import Splits
 from krrjax.support.files import PathLike, replacing
@@ -92,7 +93,9 @@ class Study:
             raise ValueError("split_copies is a plain shuffle, so it cannot keep groups together.")
         self.grouped = groups is not None
         together = (
-            np.arange(len(self.y)) if split_copies else held_out_groups(self.molecules, groups)
+            np.arange(len(self.y))
+            if split_copies
+            else held_out_groups(self.molecules, groups, graph_numbers(self.molecules))
         )
         self.splits = Splits(together, test_size)
         self.folder = None if folder is None else Path(folder)
@@ -109,7 +112,7 @@ class Study:
             path.parent.mkdir(parents=True, exist_ok=True)
         start = time.perf_counter()
         fitted = self.fit(model, training)
-        found = fitted.predict_each(self.molecules[test], coverage=None)
+        found = fitted.assess(self.molecules[test], coverage=None)
         predicted, reference = found.values, self.y[test]
         predicted[list(found.faults)] = self.y[training].mean()
         point = Point(
@@ -155,8 +158,10 @@ class Study:
                 copy.set_params(**{name: self._species})
         groups = self.splits.groups[training] if self.grouped else None
         copy.fit(self.molecules[training], self.y[training], groups)
-        copy.adopt(replace(copy.fitted_, domain=replace(copy.domain_, states=self._states)))
-        return copy
+        domain = replace(copy.domain_, states=self._states)
+        return copy.adopt(
+            replace(copy.fitted_, training=copy.fitted_.training._replace(domain=domain))
+        )
 
     def path(self, model: KernelModel, training: np.ndarray, test: np.ndarray) -> Path | None:
         """Where the point is saved. Its name changes with anything that changes the point."""

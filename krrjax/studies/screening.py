@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from krrjax.models.base import KernelModel
 from krrjax.models.bundle import ModelBundle
-from krrjax.models.fitted import Predictions
+from krrjax.models.results import Assessment
 from krrjax.molecules.checks import Faults, as_molecules, holds_molecules
 from krrjax.molecules.container import Molecules
 
@@ -61,13 +62,15 @@ class Histogram:
 
 @dataclass
 class Tally:
-    """How many molecules were seen and refused, and why the first of those was."""
+    """How many molecules were seen and refused, why the first was, and how many are guesses."""
 
     total: int = 0
     refused: int = 0
     first_reason: str = ""
+    extrapolations: int = 0
 
-    def add(self, batch: Molecules, faults: Faults) -> None:
+    def add(self, batch: Molecules, faults: Faults, extrapolations: Collection[int] = ()) -> None:
+        self.extrapolations += len(extrapolations)
         if faults and not self.refused:
             row = min(faults)
             name = f" ({batch.names[row]})" if batch.names[row] else ""
@@ -77,13 +80,14 @@ class Tally:
 
 
 class Shortlist(NamedTuple):
-    """k molecules, their positions in the input from 0, and results of shape (k, t)."""
+    """k molecules, their positions in the input from 0, results (k, t) and statuses (k,)."""
 
     molecules: Molecules
     rows: np.ndarray
     values: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    status: np.ndarray
 
     def take(self, chosen: np.ndarray) -> "Shortlist":
         return Shortlist._make(part[chosen] for part in self)
@@ -144,10 +148,11 @@ def screen(
         inside = (least <= values) & (values <= most) & bool(window or lowest or highest)
         rows = tally.total + np.arange(len(batch))
         if inside.any() or not parts:
-            parts.append(Shortlist(batch, rows, *found[:3]).take(np.flatnonzero(inside)))
+            whole = Shortlist(batch, rows, *found[:3], found.statuses())
+            parts.append(whole.take(np.flatnonzero(inside)))
         if lowest or highest:
             parts = [_extremes(_joined(parts), column, lowest, highest)]
-        tally.add(batch, found.faults)
+        tally.add(batch, found.faults, found.extrapolations)
     if tally.refused == tally.total:
         reason = tally.first_reason or "the set is empty"
         raise ValueError(f"No molecule could be predicted: {reason}.")
@@ -160,10 +165,11 @@ def screen(
 
 def predict_batch(
     bundle: ModelBundle, batch: Molecules, faults: Faults, coverage: float | None
-) -> Predictions:
+) -> Assessment:
     """Predict for a batch of `read_batches`. The reader's reason for a fault comes first."""
-    found = bundle.predict_each(batch, coverage)
-    return found._replace(faults=found.faults | faults)
+    found = bundle.assess(batch, coverage)
+    doubts = {row: reason for row, reason in found.extrapolations.items() if row not in faults}
+    return found._replace(faults=found.faults | faults, extrapolations=doubts)
 
 
 def histogram_plot(result: Screening) -> "Figure":

@@ -56,6 +56,7 @@ class Splitter:
         if (distinct := len(np.unique(groups))) < self.cv:
             raise ValueError(
                 f"cv={self.cv} needs that many distinct rows or groups, but there are {distinct} "
-                f"(n_samples={len(groups)}). Use fewer folds or more data."
+                f"(n_samples={len(groups)}). Use fewer folds or more data. A molecule's conformers "
+                "count as one, unless new_conformers=True (--new-conformers) makes them the job."
             )
         return distinct

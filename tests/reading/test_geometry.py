@@ -13,8 +13,9 @@ from scipy.spatial.transform import Rotation
 from krrjax import Molecules, read
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.molecules.embedding import embed_smiles
-from krrjax.molecules.plausibility import implausible_geometries, impossible_geometries, oddities
+from krrjax.molecules.plausibility import impossible_geometries
 from krrjax.molecules.reading import read_batches
+from krrjax.molecules.survey import Survey
 from krrjax.molecules.writing import write_xyz
 
 
@@ -78,14 +79,14 @@ def test_ordinary_molecules_pass(sample):
     ]
     built = Molecules.from_ase([molecule(name) for name in [*names, "N2O", "NO2"]])
     for molecules in (built, sample, supplied(["Fc1c(F)c(F)c(F)c(F)c1F", "[O-]C(=O)C([O-])=O"])):
-        assert implausible_geometries(molecules) == {}
+        assert Survey.of(molecules).faults() == {}
 
 
 @pytest.mark.parametrize(
     "name", ["oe62/oe62_gw_chnof.extxyz.gz", "hopv/hopv15.extxyz.gz", "aa/aa_like.extxyz.gz"]
 )
 def test_published_sets_pass(outside_data, name):
-    assert implausible_geometries(read(outside_data / name)) == {}
+    assert Survey.of(read(outside_data / name)).faults() == {}
 
 
 def test_ferrocene_passes():
@@ -96,7 +97,7 @@ def test_ferrocene_passes():
         for height in (1.65, -1.65)
     ]
     atoms = Atoms("C10H10Fe", np.vstack([*rings, [0, 0, 0]]))
-    assert implausible_geometries(Molecules.from_ase([atoms])) == {}
+    assert Survey.of(Molecules.from_ase([atoms])).faults() == {}
 
 
 def test_a_stretched_bond_passes_if_training_had_one():
@@ -107,9 +108,9 @@ def test_a_stretched_bond_passes_if_training_had_one():
     frames[3].set_distance(0, 1, 0.5, fix=0)
     molecules = Molecules.from_ase(frames)
     assert impossible_geometries(molecules) == {}
-    assert "atom 4 (H) is too far" in implausible_geometries(molecules)[0]
-    assert oddities(molecules[0]) == ["unbonded H"]
-    assert list(implausible_geometries(molecules, ["unbonded H"])) == [3]
+    assert "atom 4 (H) is too far" in Survey.of(molecules).faults()[0]
+    assert Survey.of(molecules[0]).oddities() == {"unbonded H"}
+    assert list(Survey.of(molecules).faults(["unbonded H"])) == [3]
 
 
 def test_a_stated_multiplicity_lets_a_carbene_be_read(tmp_path):
@@ -117,7 +118,7 @@ def test_a_stated_multiplicity_lets_a_carbene_be_read(tmp_path):
     assert "state its multiplicity" in impossible_geometries(carbene)[0]
     write_xyz(tmp_path / "a.xyz", replace(carbene, multiplicities=[1]))
     molecules = read(tmp_path / "a.xyz")
-    assert implausible_geometries(molecules, oddities(molecules)) == {}
+    assert Survey.of(molecules).faults(Survey.of(molecules).oddities()) == {}
 
 
 @given(st.integers(0, 2**32 - 1))

@@ -5,23 +5,27 @@ from typing import Self
 
 from krrjax.molecules.checks import Faults, electronic_states
 from krrjax.molecules.container import Geometry, Molecules
+from krrjax.molecules.labels import level_of_theory
 
 
 @dataclass(frozen=True)
 class Domain:
     """The kind of geometry and the pairs (charge, spin multiplicity) that a model was fitted on.
 
-    `recipe` is the version of the embedding that made the geometries, if one did.
+    `recipe` is the version of the embedding that made the geometries, if one did. `level` is
+    the labels' level of theory, if their files stated it.
     """
 
     geometry: Geometry
     states: list[list[int]]
     recipe: int
+    level: str | None
 
     @classmethod
     def of(cls, molecules: Molecules) -> Self:
         states = {tuple(state) for state in electronic_states(molecules).tolist()}
-        return cls(molecules.geometry, [list(state) for state in sorted(states)], molecules.recipe)
+        listed = [list(state) for state in sorted(states)]
+        return cls(molecules.geometry, listed, molecules.recipe, level_of_theory(molecules))
 
     def with_same_geometry(self, molecules: Molecules) -> tuple[Molecules, Faults]:
         """The molecules with the kind of coordinates that training had."""
