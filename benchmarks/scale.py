@@ -83,6 +83,16 @@ def solve(count: int, descriptor: str, tuned: Result, solver: str) -> Result:
     return times | figures | {"predicted": model.predict(test)}
 
 
+def refit(count: int, tuned: Result, factor: float) -> Result:
+    training, test = qm9_split(count, min(10_000, count // 4))
+    sigma, lam = tuned["settings"].values()
+    model = krrjax.KernelRidge(
+        "auto", sigma, lam * factor, descriptor=krrjax.MBTR(**tuned["descriptor"])
+    )
+    predicted = model.fit(training, training.properties["homo"]).predict(test)
+    return {"mae": np.abs(predicted - test.properties["homo"]).mean()}
+
+
 def synthetic_set(count: int, substitute: bool) -> Molecules:
     """OE62 geometries, shaken apart from their copies, for cost only: the labels mean nothing."""
     path = Path(os.environ["KRRJAX_DATA"], "oe62", "oe62_gw_chnof.extxyz.gz")
@@ -170,6 +180,25 @@ def large_report(shrink: int) -> str:
     )
 
 
+def lam_report(shrink: int) -> str:
+    """How near self-tuning comes to the best λ for its σ, by refitting on either side of it."""
+    rows = []
+    for count in (size // shrink for size in (8000, 16_000, 32_000)):
+        tuned = _need(isolated(tune, count=count, descriptor="MBTR"))
+        errors = {0: tuned["mae"]}
+        # Step by factors of two until the least error lies between two greater ones.
+        while (
+            steps := {(best := min(errors, key=errors.__getitem__)) - 1, best + 1} - errors.keys()
+        ):
+            step = min(steps)
+            errors[step] = _need(isolated(refit, count=count, tuned=tuned, factor=2.0**step))["mae"]
+        lam, times = tuned["settings"]["lam"], [figure(tuned[key]) for key in ("tuning", "first")]
+        found = [f"{lam:.1e}", f"{errors[0]:.4f}", f"{lam * 2.0**best:.1e}", f"{errors[best]:.4f}"]
+        rows.append([f"{count:,}", *times, *found, f"{errors[0] / errors[best] - 1:.1%}"])
+    header = ("n", "Search (s)", "In all (s)", "λ", "MAE (eV)", "Best λ", "Its MAE (eV)", "Loss")
+    return markdown(header, rows)
+
+
 def elements_report(shrink: int) -> str:
     few, many = (
         _need(isolated(train_synthetic, count=8000 // shrink, substitute=substitute))
@@ -191,6 +220,7 @@ def refusal_report(shrink: int) -> str:
 def main() -> None:
     parts = {
         "solvers": solvers_report,
+        "lam": lam_report,
         "elements": elements_report,
         "refusal": refusal_report,
         "large": large_report,

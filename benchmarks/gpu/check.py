@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -118,6 +119,8 @@ def faults(program: recorder.Program, card: Any) -> Iterator[str]:
 
 def main() -> None:
     recorder.install()
+    # Stand-ins make nonsense of the predictions.
+    warnings.simplefilter("ignore", UserWarning)
     os.environ["KRRJAX_MEMORY_GIB"] = "59"
     with patch("krrjax.engine.memory._card_bytes", lambda device: float("inf")):
         found = {count: counted(count, krrjax.MBTR()) for count in (32_000, 110_000)}

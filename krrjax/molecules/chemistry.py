@@ -6,6 +6,7 @@ Each test is set on a fifth of the training molecules, so that few molecules lik
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import bdtrc
 
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import SYMBOLS
@@ -14,6 +15,10 @@ from krrjax.molecules.survey import MOST_BONDS, Bonds, Survey
 
 _FALSE_ALARMS = 0.005
 _FEWEST_BONDS = 6
+# So many molecules settle the usual lengths.
+_MOST_MOLECULES = 5000
+# A quarter of the training molecules have a high strain. A set departs if this share has.
+_MOSTLY = 0.55
 # As stretches: the least spread of a length, which is about 0.001 Å.
 _LEAST_SPREAD = 7e-4
 _TYPES = MOST_BONDS * len(SYMBOLS)
@@ -52,6 +57,7 @@ class Chemistry(NamedTuple):
     Attributes:
         sizes: The least and the most atoms, and then atoms other than hydrogen, shape (2, 2).
         typed: Whether a kind of bond includes how many bonds its atoms have, or only elements.
+        high_strain, most_strain: What a quarter of the molecules exceed, and what hardly any do.
     """
 
     oddities: set[str]
@@ -59,28 +65,43 @@ class Chemistry(NamedTuple):
     typed: bool
     kinds: np.ndarray
     lengths: Lengths
+    high_strain: float
     most_strain: float
 
     @classmethod
     def of(cls, molecules: Molecules, survey: Survey) -> Self:
         bonds, tried, sizes = survey.bonds, survey.graphs % 5 == 0, _sizes(molecules)
-        trial, rest = (bonds.where(side[bonds.owners]) for side in (tried, ~tried))
-        new = np.unique(trial.owners[~np.isin(_kinds(trial, True), _kinds(rest, True))])
+        kinds, in_trial = _kinds(bonds, typed=True), tried[bonds.owners]
+        new = np.unique(bonds.owners[in_trial][~np.isin(kinds[in_trial], kinds[~in_trial])])
         typed = bool(len(new) + 1 <= 2 * _FALSE_ALARMS * tried.sum())
+        kinds = np.flatnonzero(np.bincount(kinds if typed else _kinds(bonds, typed)))
+        sampled = np.arange(len(molecules)) % -(-len(molecules) // _MOST_MOLECULES) == 0
+        bonds, tried = bonds.where(sampled[bonds.owners]), tried & sampled
+        trial, rest = (bonds.where(side[bonds.owners]) for side in (tried, ~tried))
         strains = Lengths.of(rest).strain(trial, len(molecules))[tried]
+        strains = strains if len(strains) else np.ones(1)
         # The margin stands in for the tail that a small set does not show.
-        most = np.quantile(strains, 1 - _FALSE_ALARMS) * (1 + 10 / len(strains))
+        margins = 1 + np.array([2, 10]) / len(strains)
+        high, most = np.quantile(strains, [0.75, 1 - _FALSE_ALARMS]) * margins
         ends = np.array([sizes.min(axis=1), sizes.max(axis=1)]).T
-        kinds = np.unique(_kinds(bonds, typed))
-        return cls(survey.oddities(), ends, typed, kinds, Lengths.of(bonds), float(most))
+        return cls(survey.oddities(), ends, typed, kinds, Lengths.of(bonds), high, most)
 
     def departures(self, molecules: Molecules, bonds: Bonds) -> Faults:
         """The molecules that are unlike the training set, each with the plainest reason."""
-        strained = self.lengths.strain(bonds, len(molecules)) > self.most_strain
+        strains, sizes = self.lengths.strain(bonds, len(molecules)), _sizes(molecules)
+        reason = "bond lengths unlike the training set's, as from another method of optimisation"
         found = dict.fromkeys(
-            np.flatnonzero(strained).tolist(),
-            "its bond lengths are unlike the training set's; was its geometry made another way?",
+            np.flatnonzero(strains > self.most_strain).tolist(), f"it has {reason}"
         )
+        # One molecule seldom shows that a force field made it, but a set of them does.
+        protons = np.bincount(molecules.owners(), molecules.numbers, len(molecules))
+        distinct = np.unique(protons * 4096 + sizes[0], return_index=True)[1]
+        high = int((strains[distinct] > self.high_strain).sum())
+        if high > _MOSTLY * len(distinct) and bdtrc(high - 1, len(distinct), 0.25) < 1e-3:
+            found = (
+                dict.fromkeys(range(len(molecules)), f"most molecules given with it have {reason}")
+                | found
+            )
         new = bonds.where(~np.isin(_kinds(bonds, self.typed), self.kinds))
         for row, ends in zip(new.owners.tolist(), new.ends.tolist(), strict=True):
             one, other = (
@@ -89,7 +110,7 @@ class Chemistry(NamedTuple):
             )
             found[row] = f"it has a bond between {one} and {other}, which training never saw"
         names = ("atoms", "atoms other than hydrogen")
-        for name, counts, (least, most) in zip(names, _sizes(molecules), self.sizes, strict=True):
+        for name, counts, (least, most) in zip(names, sizes, self.sizes, strict=True):
             for row in np.flatnonzero((counts < least) | (counts > most)).tolist():
                 found[row] = f"it has {counts[row]} {name}, and training had {least} to {most}"
         return found

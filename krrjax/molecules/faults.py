@@ -46,14 +46,19 @@ def wrong_size(atoms: int) -> str:
     return f"it has {atoms:,} atoms, and a molecule may have 1 to {MAX_ATOMS:,}"
 
 
-def geometry_faults(molecules: Molecules) -> Faults:
-    """Empty or oversized molecules, unknown elements, non-finite or coincident atoms."""
+def geometry_faults(molecules: Molecules, *, pairs: bool = True) -> Faults:
+    """Empty or oversized molecules, unknown elements, non-finite or coincident atoms.
+
+    Without `pairs`, the slow search for coincident atoms is left out.
+    """
     faults: Faults = {}
     for rows, atoms in molecules.by_size(2**16):
         size = atoms.shape[1]
         if not 0 < size <= MAX_ATOMS:
             for row in rows.tolist():
                 faults[row] = (not size and molecules.remarks[row]) or wrong_size(size)
+            continue
+        if not pairs:
             continue
         first, second = np.triu_indices(size, 1)
         x, y, z = molecules.positions[atoms].T

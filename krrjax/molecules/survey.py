@@ -13,6 +13,7 @@ from krrjax.molecules.plausibility import LONGEST_CONTACT, Finding, findings
 
 # So many molecules stay in the processor's cache.
 _BATCH = 4096
+_SUSPECT_STRETCH = 0.25
 # An atom's type is its atomic number times this, plus its number of bonds.
 MOST_BONDS = 16
 
@@ -60,9 +61,13 @@ class Survey(NamedTuple):
     def of(cls, molecules: Molecules, *, graphs: bool = False) -> Self:
         def of_batch(start: int) -> Survey:
             given = molecules[start : start + _BATCH]
-            faults = geometry_faults(given)
-            sound = emptied(given, faults)
-            near = contacts(sound, LONGEST_CONTACT)
+            # Coincident atoms are rare, so they are sought only if the contacts show a sign.
+            for thorough in (False, True):
+                faults = geometry_faults(given, pairs=thorough)
+                sound = emptied(given, faults)
+                near = contacts(sound, LONGEST_CONTACT)
+                if near.stretch.min(initial=1) > _SUSPECT_STRETCH:
+                    break
             bonds = near.covalent(sound.numbers)
             return cls(
                 {start + row: reason for row, reason in faults.items()},

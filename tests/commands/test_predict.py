@@ -1,9 +1,11 @@
 import errno
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics
 
@@ -48,12 +50,30 @@ def test_a_molecule_that_cannot_be_predicted_keeps_its_row(succeed):
     ]
     Path("odd.xyz").write_text("".join(frames))
     outcome = succeed("predict homo.krr odd.xyz")
-    reasons = ["element S", "charge +1", "a radical", "ok", "coincide"]
+    reasons = ["element S", "charge +1", "a radical", "extrapolation", "coincide"]
     for row, reason in zip(outcome.rows, reasons, strict=True):
         assert reason in row["status"]
-        assert bool(row["prediction"]) == (reason == "ok")
+        assert bool(row["prediction"]) == (reason == "extrapolation")
     assert "Refused 4 of 5 molecules. The first is molecule 1 (sulfane)" in outcome.err
     assert "charge -2" in succeed("predict homo.krr odd.xyz --charge -2").rows[3]["status"]
+
+
+def test_extrapolations_are_counted_marked_and_the_same_in_python(succeed, sample):
+    water = replace(
+        sample[:1],
+        numbers=[8, 1, 1],
+        positions=[[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]],
+        sizes=[3],
+    )
+    write_xyz("mixed.xyz", krrjax.Molecules.concatenate([sample[:3], water]))
+    outcome = succeed("predict homo.krr mixed.xyz -o rows.csv")
+    table = krrjax.load("homo.krr").predict_table(krrjax.read("mixed.xyz"))
+    pd.testing.assert_frame_equal(pd.read_csv("rows.csv"), table, check_dtype=False)
+    assert [status.split(":")[0] for status in table["status"]] == ["ok"] * 3 + ["extrapolation"]
+    screened = succeed("screen homo.krr mixed.xyz --lowest 4")
+    assert sorted(row["status"] for row in screened.rows) == sorted(table["status"])
+    for told in (outcome, screened, succeed("evaluate homo.krr mixed.xyz")):
+        assert "Extrapolated for 1 of 4 molecules" in told.err
 
 
 def test_smiles_and_structures_agree_under_an_embedded_model(succeed, sample):
@@ -62,7 +82,7 @@ def test_smiles_and_structures_agree_under_an_embedded_model(succeed, sample):
     rows = succeed("predict m.krr mixed-smiles.csv").rows
     names = ["ethanol", "brine", "blank", "unclosed", "spaced", "'=1+1"]
     assert [row["name"] for row in rows] == names
-    assert [row["status"] == "ok" for row in rows] == [True, False, False, False, False, True]
+    assert [row["status"].startswith("refused") for row in rows] == [0, 1, 1, 1, 1, 0]
     assert len({row["status"] for row in rows[1:5]}) == 4
     Path("water.xyz").write_text(WATER.format("water"))
     Path("water.smi").write_text("[H]O[H] water\n")

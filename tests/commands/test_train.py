@@ -39,7 +39,10 @@ def test_a_target_in_large_units_does_not_choose_the_settings_of_another(succeed
     assert (bundle.target_names_, bundle.target_units_) == (["noise", "homo"], [None, "eV"])
 
 
-@pytest.mark.parametrize(("shake", "option"), [(0, ""), (0.003, "--group-by index")])
+@pytest.mark.parametrize(
+    ("shake", "option"),
+    [(0, "--new-conformers"), (0.01, ""), (0.003, "--new-conformers --group-by index")],
+)
 def test_copies_and_grouped_conformers_do_not_flatter_the_error(succeed, sample, shake, option):
     twice = sample[np.tile(np.arange(75), 2)]
     twice.positions += np.random.default_rng(0).normal(0, shake, twice.positions.shape)
@@ -48,8 +51,22 @@ def test_copies_and_grouped_conformers_do_not_flatter_the_error(succeed, sample,
     unseen = krrjax.load("m.krr").predict_each(sample[150:250])
     truth = np.nanmean(np.abs(unseen.values - sample.properties["homo"][150:250]))
     assert honest == pytest.approx(truth, rel=0.35)
-    if option:
-        assert printed_error(succeed("train twice.xyz -t homo QUICK -o m.krr")) < honest / 2
+    if shake:
+        singly = succeed("train twice.xyz -t homo QUICK --new-conformers -o m.krr")
+        assert printed_error(singly) < honest / 2
+
+
+def test_noise_is_called_no_better_than_the_mean_and_a_wild_label_is_named(succeed, sample):
+    molecules = sample[:150]
+    molecules.properties["noise"] = np.random.default_rng(0).normal(size=150)
+    molecules.properties["homo"][6] = -999
+    write_xyz("spoiled.xyz", molecules)
+    outcome = succeed("train spoiled.xyz -t noise QUICK -o m.krr")
+    assert "no better than guessing the mean" in outcome.out and " ± " in outcome.out
+    assert "no better" not in succeed("train train.xyz -t gap -o m.krr").out
+    named = f"molecule 7 ({molecules.names[6]}) has the label -999 and a held-out residual of -992"
+    with pytest.warns(krrjax.OutlierWarning, match=re.escape(named)):
+        succeed("train spoiled.xyz -t homo QUICK -o m.krr")
 
 
 def test_labels_and_their_unit_come_from_a_table(succeed, sample):

@@ -190,7 +190,7 @@ def test_model_file_round_trip(fitted, made_up, tmp_path):
     loaded = dpo.load(tmp_path / "model.dpo")
     assert np.array_equal(loaded.predict(made_up[0]), fitted.predict(made_up[0]))
     assert loaded.get_params() == fitted.get_params()
-    kind, settings, _ = read_model_file(tmp_path / "model.dpo")
+    kind, settings, *_ = read_model_file(tmp_path / "model.dpo")
     assert (kind, settings["targets"], settings["units"]) == ("DPO", ["gap", "ea"], ["eV", "eV"])
     assert settings["held_out_mae"] == fitted.held_out_mae_.tolist()
     (tmp_path / "cut.dpo").write_bytes((tmp_path / "model.dpo").read_bytes()[:900])

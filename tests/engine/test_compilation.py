@@ -1,22 +1,25 @@
-"""What can be known about the GPU path, and about compilation, without a GPU."""
+"""What compiles when, and what importing changes. `make gpu-check` covers the GPU's programs."""
 
-import re
+import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from pathlib import Path
 
+import chex
 import jax
 import numpy as np
-import pytest
 
 import krrjax
-from krrjax.engine.runtime import float64, use_tiling
+from krrjax.engine.kernels import Gaussian, Laplacian
+from krrjax.engine.runtime import use_tiling
 
 
 def everything(molecules, sigma=2.0, lam=1e-3, rho=0.02):
     """Reach each compiled function of the fast path."""
     y = molecules.properties["homo"]
     descriptor = krrjax.MBTR((1, 2, 3), rho1=rho, rho2=rho, rho3=3 * rho)
-    with use_tiling(search_tile=48, band=16):
+    with use_tiling(tile=48):
         for cv in (3, "loo"):
             model = krrjax.KernelRidgeCV("auto", [sigma], [lam], cv=cv, descriptor=descriptor)
             model.fit(molecules, y).predict_interval(molecules)
@@ -32,11 +35,13 @@ def test_other_settings_do_not_recompile(sample):
     def listen(event, duration, **details):
         compiled.extend([details] * event.endswith("backend_compile_duration"))
 
-    everything(sample[:140])
+    # Narrow, middling and wide peaks each have their own program.
+    for rho in (0.01, 0.03, 0.1, 0.2, 0.5):
+        everything(sample[:140], rho=rho)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        everything(sample[:140], sigma=3, lam=0.1, rho=0.2)
-        everything(sample[:140], sigma=0.5, lam=1e-5, rho=0.01)
+        everything(sample[:140], sigma=3, lam=0.1, rho=0.25)
+        everything(sample[:140], sigma=0.5, lam=1e-5, rho=0.012)
         assert compiled == []
         jax.jit(lambda x: x + 1)(np.ones(17))
         assert len(compiled) == 1, "the listener must see a compilation that does happen"
@@ -44,57 +49,36 @@ def test_other_settings_do_not_recompile(sample):
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def test_every_compiled_function_lowers_for_cuda_with_full_precision(sample, monkeypatch):
-    everything(sample[:140])
-    texts = {}
-
-    def lowering(name, function):
-        def call(*arguments):
-            types = (
-                name,
-                *(getattr(leaf, "dtype", None) for leaf in jax.tree.leaves(arguments)[:1]),
-            )
-            if types not in texts:
-                texts[types] = (
-                    function.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
-                )
-            return function(*arguments)
-
-        return call
-
-    for module_name, module in list(sys.modules.items()):
-        if module_name.startswith(("krrjax.engine", "krrjax.descriptors")):
-            for name, value in list(vars(module).items()):
-                if isinstance(value, jax.stages.Wrapped):
-                    monkeypatch.setattr(module, name, lowering(name, value))
-    everything(sample[:140])
-
-    reached = {name for name, *_ in texts}
-    assert {
-        "subtract_minima",
-        "subtract_products",
-        "update_strip",
-        "term_sums",
-        "coulomb_batch",
-    } <= reached
-    assert ("subtract_outer", np.dtype("float32")) in texts
-    products = re.findall(r"stablehlo\.dot_general.*", "\n".join(texts.values()))
-    assert len(products) > 20
-    assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
-    assert not any("lapack_" in text for text in texts.values())
+def test_a_kernel_is_traced_once_for_its_kind_whatever_its_width():
+    chex.clear_trace_counter()
+    value = jax.jit(chex.assert_max_traces(lambda it: it.from_distances(1.0, 1.0, 1.0), n=2))
+    found = [value(kind(sigma)) for kind in (Gaussian, Laplacian) for sigma in (1.0, 2.0)]
+    np.testing.assert_allclose(found, np.exp([-1 / 2, -1 / 8, -1, -1 / 2]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["subtract_products", "subtract_minima"])
-def test_distances_hold_no_array_of_pairs_by_features(name):
-    from krrjax.engine import distances
-
-    with float64():
-        slabs = [np.zeros((256, 50) if name == "subtract_products" else (50, 256))] * 8
-        extra = [256] * (name == "subtract_minima")
-        compiled = (
-            getattr(distances, name).lower(np.zeros((256, 256)), slabs, slabs, *extra).compile()
-        )
-    assert compiled.memory_analysis().temp_size_in_bytes < 256 * 256 * 400 * 8 / 40
+def test_no_modules_import_each_other_in_a_circle():
+    root, imports = Path(krrjax.__file__).parents[1], {}
+    for path in root.glob("krrjax/*/**/*.py"):
+        names = imports[".".join(path.relative_to(root).with_suffix("").parts)] = set()
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.ImportFrom):
+                names |= {node.module, *(f"{node.module}.{one.name}" for one in node.names)}
+    order = list(TopologicalSorter(imports).static_order())
+    assert order.index("krrjax.engine.solve") < order.index("krrjax.models.fitted")
+    layers = [
+        "support",
+        "engine",
+        "molecules",
+        "orbitals",
+        "descriptors",
+        "tuning",
+        "models",
+        "studies",
+        "cli",
+    ]
+    for module, names in imports.items():
+        folders = {name.split(".")[1] for name in names if name.startswith("krrjax.")} & set(layers)
+        assert folders <= set(layers[: layers.index(module.split(".")[1]) + 1]), module
 
 
 def test_importing_and_fitting_leave_the_process_as_it_was():

@@ -1,12 +1,14 @@
 import tracemalloc
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
 import krrjax
 from krrjax.engine import memory, plan
 from krrjax.engine.memory import GIB
-from krrjax.engine.runtime import use_tiling
+from krrjax.engine.runtime import float64, use_tiling
 
 
 @pytest.fixture
@@ -26,7 +28,13 @@ def test_auto_takes_the_first_solver_that_fits(free, gibibytes, solver):
 def test_auto_avoids_float64_factors_on_cards_that_are_slow_at_them(free, monkeypatch):
     free(40)
     monkeypatch.setattr(plan, "on_cpu", lambda: False)
-    for kind, solver in [("NVIDIA RTX A3000", "mixed"), ("NVIDIA A100-SXM4-80GB", "cholesky")]:
+    for kind, solver in [
+        ("NVIDIA RTX A3000", "mixed"),
+        ("NVIDIA A100-SXM4-80GB", "cholesky"),
+        ("NVIDIA H800", "mixed"),
+        ("NVIDIA RTX PRO 6000 MIG 1g.24gb", "mixed"),
+        ("AMD Instinct MI300X", "cholesky"),
+    ]:
         monkeypatch.setattr(
             plan, "default_device", lambda kind=kind: type("", (), {"device_kind": kind})
         )
@@ -90,17 +98,27 @@ def test_a_parent_control_group_limits_the_job(tmp_path, monkeypatch, line, fold
     }
 
 
-def test_a_card_is_limited_by_its_own_memory(monkeypatch):
-    class Card:
-        device_kind = "small card"
-
-        def memory_stats(self):
-            return {"bytes_limit": 3 * GIB, "bytes_in_use": GIB}
-
+@pytest.mark.parametrize(
+    ("stats", "unclaimed"),
+    [
+        ({"bytes_limit": 3 * GIB, "bytes_in_use": GIB}, 80 * GIB),
+        ({"bytes_limit": 60 * GIB, "bytes_in_use": GIB, "pool_bytes": 2 * GIB}, GIB),
+        (None, 2 * GIB),
+    ],
+    ids=["its share", "shared with another program", "no statistics"],
+)
+def test_a_card_is_limited_by_its_own_memory(monkeypatch, stats, unclaimed):
+    card = SimpleNamespace(device_kind="small card", memory_stats=lambda: stats)
     monkeypatch.setattr(memory, "on_cpu", lambda: False)
-    monkeypatch.setattr(memory, "default_device", Card)
+    monkeypatch.setattr(memory, "default_device", lambda: card)
+    monkeypatch.setattr(memory, "unclaimed_bytes", lambda device: unclaimed)
     with pytest.raises(MemoryError, match=r"the small card leaves 2\.00 GiB"):
         memory.require(2 * GIB, "This", "")
+
+
+def test_a_device_that_runs_out_gives_a_memory_error():
+    with pytest.raises(MemoryError, match="ran out of memory"), float64():
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
 
 def test_prediction_holds_little_beyond_its_answers():

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 import krrjax
 from krrjax import Molecules, OrbitalModel
-from krrjax.molecules.grouping import held_out_groups
+from krrjax.molecules.connectivity import graph_numbers
 from krrjax.orbitals import xtb as xtb_module
 from krrjax.orbitals.xtb import frontier_levels
 from krrjax.studies.points import Study
@@ -61,7 +61,7 @@ def test_unit_and_sign_of_the_labels_do_not_matter(model, sample, queries):
 
 def test_labels_that_set_the_intervals_have_no_part_in_what_is_learned(model, sample):
     training = sample[:150]
-    unseen = unseen_rows(held_out_groups(training))
+    unseen = unseen_rows(graph_numbers(training))
     labels = training.properties["homo"].copy()
     labels[unseen] += np.random.default_rng(0).normal(size=len(unseen))
     spoiled = clone(model).fit(training, labels)
