@@ -56,6 +56,7 @@ def learning_curve(
     ] = None,
     output: OutputFolder = Path("learning-curve"),
     group_by: options.GroupBy = None,
+    new_conformers: options.NewConformers = False,
     labels: options.Labels = None,
     unit: options.Unit = None,
     charge: options.Charge = None,
@@ -88,7 +89,14 @@ def learning_curve(
     reading = options.Reading(labels, unit, charge, smiles_column, name_column)
     molecules = with_one_level(read_checked(file, reading, columns), mix_levels)
     y, groups = columns(molecules)
-    study = Study(molecules, y, test_size=test_size, groups=groups, folder=output / "points")
+    study = Study(
+        molecules,
+        y,
+        test_size=test_size,
+        groups=groups,
+        new_conformers=new_conformers,
+        folder=output / "points",
+    )
     unit = molecules.units.get(property_name(molecules, target))
     sizes = study.splits.sizes(size or None)
     note(f"Each repeat tests on {study.splits.test_size:,} of {len(molecules):,} molecules.")

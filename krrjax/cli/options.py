@@ -34,11 +34,18 @@ NameColumn: TypeAlias = shell.NameColumn
 MixLevels = Annotated[
     bool, typer.Option("--mix-levels", help="Accept outputs of several levels of theory.")
 ]
+NewConformers = Annotated[
+    bool,
+    typer.Option(
+        "--new-conformers",
+        help="The job is new conformers of known molecules, so hold conformers out singly.",
+    ),
+]
 GroupBy = Annotated[
     str | None,
     typer.Option(
         metavar="COLUMN",
-        help="Hold out molecules together, such as conformers, if they agree in this column.",
+        help="Hold out molecules together if they agree in this column.",
     ),
 ]
 Coverage = Annotated[

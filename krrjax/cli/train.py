@@ -15,6 +15,7 @@ from krrjax.cli.options import (
     Labels,
     MixLevels,
     NameColumn,
+    NewConformers,
     Reading,
     SmilesColumn,
     Unit,
@@ -51,13 +52,7 @@ def train(
         typer.Option("--embed", help="Train on force-field geometries, to predict from SMILES."),
     ] = False,
     group_by: GroupBy = None,
-    new_conformers: Annotated[
-        bool,
-        typer.Option(
-            "--new-conformers",
-            help="The job is new conformers of known molecules, so hold conformers out singly.",
-        ),
-    ] = False,
+    new_conformers: NewConformers = False,
     labels: Labels = None,
     unit: Unit = None,
     charge: Charge = None,

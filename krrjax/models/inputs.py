@@ -1,6 +1,5 @@
 """Check what users pass to the estimators, with errors that name the molecule or argument."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +16,6 @@ from krrjax.molecules.container import Molecules
 from krrjax.molecules.domain import Domain
 from krrjax.molecules.grouping import held_out_groups
 from krrjax.molecules.survey import Survey
-
-# With fewer, no molecule can be spared, and new conformers are all that a model could be for.
-_FEWEST_MOLECULES = 5
 
 
 class Targets(NamedTuple):
@@ -54,13 +50,6 @@ def checked_training(model: Any, X: Any, y: Any, labels: Any, *, arrays: bool) -
         return Training(array, checked_targets(y, array), held_out_groups(array, labels))
     data, survey = training_molecules(X, embed=model.embed)
     groups = held_out_groups(data, labels, None if model.new_conformers else survey.graphs)
-    if not model.new_conformers and survey.graphs.max() + 1 < _FEWEST_MOLECULES <= len(data):
-        groups = held_out_groups(data, labels)
-        message = (
-            f"The set holds conformers of {survey.graphs.max() + 1} molecules only, so its errors "
-            "and intervals are for new conformers of those, not for other molecules."
-        )
-        warnings.warn(message, stacklevel=3)
     return Training(
         data, checked_targets(y, data), groups, Domain.of(data), Chemistry.of(data, survey)
     )

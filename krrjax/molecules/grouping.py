@@ -1,5 +1,6 @@
 """Which training rows must stay together whenever rows are held out."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from krrjax.molecules.container import Molecules
 
 # Relative differences between copies whose coordinates were rounded to three or four decimals.
 _SAME_GEOMETRY = 1e-4
+# With fewer, no molecule can be spared, and new conformers are all that a model could be for.
+_FEWEST_MOLECULES = 5
 
 
 def held_out_groups(
@@ -20,6 +23,13 @@ def held_out_groups(
 
     With the numbers of their bond `graphs`, so do conformers.
     """
+    if graphs is not None and graphs.max() + 1 < _FEWEST_MOLECULES <= len(data):
+        message = (
+            f"The set holds conformers of {graphs.max() + 1} molecules only, so its errors and "
+            "intervals are for new conformers of those, not for other molecules."
+        )
+        warnings.warn(message, stacklevel=2)
+        graphs = None
     if (groups := graphs) is None:
         groups = _same_geometry(data) if isinstance(data, Molecules) else _same_row(data)
     if labels is None:

@@ -69,7 +69,8 @@ class Study:
         molecules: `Molecules` or a list of `ase.Atoms`.
         y: One label for each molecule.
         test_size: Default: 10,000, or 10/42 of a smaller set.
-        groups: Molecules with the same label, such as conformers, stay on one side of a split.
+        groups: Molecules with the same label stay on one side of a split, as conformers do.
+        new_conformers: Let conformers fall on both sides, if new ones are the job.
         split_copies: Let copies of one geometry fall on both sides, as in a plain shuffle.
         folder: Where each finished point is saved, and looked for.
     """
@@ -81,6 +82,7 @@ class Study:
         *,
         test_size: int | None = None,
         groups: Any = None,
+        new_conformers: bool = False,
         split_copies: bool = False,
         folder: PathLike | None = None,
     ) -> None:
@@ -92,10 +94,12 @@ class Study:
         if split_copies and groups is not None:
             raise ValueError("split_copies is a plain shuffle, so it cannot keep groups together.")
         self.grouped = groups is not None
+        self.new_conformers = new_conformers or split_copies
+        graphs = None if self.new_conformers else graph_numbers(self.molecules)
         together = (
             np.arange(len(self.y))
             if split_copies
-            else held_out_groups(self.molecules, groups, graph_numbers(self.molecules))
+            else held_out_groups(self.molecules, groups, graphs)
         )
         self.splits = Splits(together, test_size)
         self.folder = None if folder is None else Path(folder)
@@ -154,6 +158,8 @@ class Study:
         if isinstance(descriptor, Descriptor):
             copy.set_params(descriptor=descriptor)
         for name, value in copy.get_params().items():
+            if name == "new_conformers" and self.new_conformers:
+                copy.set_params(new_conformers=True)
             if name in ("species", "descriptor__species") and value is None:
                 copy.set_params(**{name: self._species})
         groups = self.splits.groups[training] if self.grouped else None
@@ -167,7 +173,14 @@ class Study:
         """Where the point is saved. Its name changes with anything that changes the point."""
         if self.folder is None:
             return None
-        settings = [model, descriptor_of(model), self.grouped, self._data, krrjax.__version__]
+        settings = [
+            model,
+            descriptor_of(model),
+            self.grouped,
+            self.new_conformers,
+            self._data,
+            krrjax.__version__,
+        ]
         text = json.dumps([*settings, training, test], default=self._describe, sort_keys=True)
         return (
             self.folder / f"{len(training)}-{hashlib.sha256(text.encode()).hexdigest()[:24]}.json"
