@@ -52,7 +52,7 @@ def targets() -> list[Row]:
 
 def sweeps(shrink: int) -> list[Row]:
     """The sizes around the defaults of `GPU_TILING`."""
-    sizes = {"tile": (2048, 4096, 8192), "pairs": (2**19, 2**20, 2**21)}
+    sizes = {"tile": (4096, 8192, 16384), "pairs": (2**19, 2**20, 2**21)}
     shrunk = {
         name: [max(256, size // shrink // 256 * 256) for size in sizes[name]] for name in sizes
     }

@@ -12,6 +12,7 @@ from benchmarks.speed.inputs import LAMS, SIGMAS, SPECIES, coulomb_triangles
 from krrjax.engine.features import dense_features
 from krrjax.engine.kernels import Laplacian
 from krrjax.engine.runtime import (
+    compiled,
     default_device,
     describe_device,
     float64,
@@ -57,7 +58,8 @@ def laplacian_kernel(file: str, count: int) -> Result:
 
 @float64()
 def laplacian_kernel_in_plain_jax(file: str, count: int) -> Result:
-    @jax.jit
+    # With XLA's tuning on the card, this would compile for minutes.
+    @compiled
     def kernel(X: jax.Array) -> jax.Array:
         def row(x: jax.Array) -> jax.Array:
             return jnp.exp(-jnp.abs(X - x).sum(axis=1) / LAPLACIAN_SIGMA)

@@ -20,7 +20,7 @@ from jax.experimental import topologies
 import krrjax
 from benchmarks.gpu import recorder
 from benchmarks.harness import markdown
-from krrjax.engine.runtime import core_count, float64, in_parallel, use_tiling
+from krrjax.engine.runtime import core_count, float64, in_parallel
 
 # What XLA needs to know of the card, as its protocol buffer's text.
 _H100 = {
@@ -45,6 +45,8 @@ _H100 = {
 }
 _MOST_BYTES, _MOST_PROGRAMS = 0.3e9, 20
 _QUERIES = 10_000
+# Coordinates, indices and padding. One molecule's features alone would be five times this.
+_MOST_BYTES_A_QUERY = 4000
 
 
 def molecules(count: int) -> Any:
@@ -76,10 +78,9 @@ def run_the_rest() -> None:
     """Searches and the other solvers steer by their results, so they really run, on few tiles."""
     training = molecules(3 * 2048)
     X, y = krrjax.CoulombMatrix().fit_transform(training)[:, :150], training.properties["homo"]
-    with use_tiling(tile=4 * 2048):
-        krrjax.KernelRidgeCV("gaussian", [30.0], [0.1, 0.3, 1.0]).fit(X, y)
-        for solver in ("mixed", "cg"):
-            krrjax.KernelRidge("gaussian", 30.0, 0.1, solver=solver).fit(X, y)
+    krrjax.KernelRidgeCV("gaussian", [30.0], [0.1, 0.3, 1.0]).fit(X, y)
+    for solver in ("mixed", "cg"):
+        krrjax.KernelRidge("gaussian", 30.0, 0.1, solver=solver).fit(X, y)
     few = training[:3840]
     search = krrjax.KernelRidgeCV(sigmas=[2.0], rhos={"rho3": [0.1]}, learn_weights=True)
     search.fit(few, few.properties["homo"])
@@ -144,7 +145,7 @@ def main() -> None:
                 "too much is transferred",
             ),
             (small["programs"] > _MOST_PROGRAMS, "there are too many programs"),
-            (large["again"] > 1.1 * small["again"], "predicting uploads the training set again"),
+            (large["again"] > _MOST_BYTES_A_QUERY * _QUERIES, "predicting uploads the training set again"),
         ]
         if wrong
     ]

@@ -73,7 +73,8 @@ class Descriptor(TransformerMixin, BaseEstimator, ABC):
 
     def faults(self, molecules: Molecules) -> Faults:
         """The molecules with an element that the descriptor was not fitted for."""
-        unknown = np.flatnonzero(~np.isin(molecules.numbers, self.species_))
+        absent = np.setdiff1d(list(NUMBERS.values()), self.species_)
+        unknown = np.flatnonzero(np.isin(molecules.numbers, absent))
         known = symbol_list(self.species_)
         return {
             int(owner): f"it has the element {symbol_list([number])}, which training never saw "

@@ -68,10 +68,13 @@ class Layout:
         needs = np.array([np.ones_like(sizes), sizes, sizes * -(-sizes // RUN) * RUN, *blocks]).T
         shares = [1 / 256, 1 / 16, 1, *(3 / 2 ** (8 - term.order) for term in terms)]
         usual = (tiling().pairs * np.array(shares)).astype(int)
-        # A molecule that is too large for the usual batch gets one that is 4, 16 or more times it.
-        growths = 4 ** np.ceil(np.log2(np.maximum((needs / usual).max(axis=1), 1)) / 2).astype(int)
-        for growth in np.unique(growths).tolist():
-            waiting, rooms = np.flatnonzero(growths == growth), (usual * growth).tolist()
+        # A molecule with too many atoms, or blocks, gets room for 4, 16 or more times as many.
+        excess = np.maximum(needs / usual, 1)
+        powers = np.ceil(np.log2([excess[:, :3].max(axis=1), excess[:, 3:].max(axis=1)]) / 2)
+        kinds = (16 * powers[0] + powers[1]).astype(int)
+        for kind in np.unique(kinds).tolist():
+            growths = 4 ** np.array([0, kind // 16, kind // 16, *[kind % 16] * len(terms)])
+            waiting, rooms = np.flatnonzero(kinds == kind), (usual * growths).tolist()
             while len(waiting):
                 fitting = (needs[waiting[: rooms[0]]].cumsum(axis=0) <= rooms).all(axis=1)
                 members, waiting = np.split(waiting, [fitting.sum()])

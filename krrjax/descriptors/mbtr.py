@@ -289,14 +289,19 @@ class MBTR(Descriptor):
         if self.scaling != "spread":
             return np.ones(len(terms))
         probe = molecules[:: -(-len(molecules) // _SPREAD_MOLECULES)]
-        layout, lengths = self._layout(probe), [slab_count(term.grid.points) for term in terms]
-        most = max(lengths) * block_count(max(self._orders()), len(self.species_))
+        layout = self._layout(probe)
+        ranks = {it.order: layout.occupied(it.order).any(axis=0).cumsum() for it in terms}
+        most = max(int(ranks[it.order][-1]) * slab_count(it.grid.points) for it in terms)
 
         def sums(job: tuple[np.ndarray, Term]) -> np.ndarray:
-            totals, n = np.zeros((2, 1 << most.bit_length(), SLAB)), slab_count(job[1].grid.points)
+            totals, n = (
+                np.zeros((2, max(128, 1 << most.bit_length()), SLAB)),
+                slab_count(job[1].grid.points),
+            )
             for (one,) in layout.computed(job[0], job[1:]):
                 columns, filled = np.full(len(one.values), NOWHERE, np.int32), one.slots >= 0
-                columns[_slabs(one.slots[filled], n)] = _slabs(np.nonzero(filled)[1], n)
+                blocks = ranks[job[1].order][np.nonzero(filled)[1]] - 1
+                columns[_slabs(one.slots[filled], n)] = _slabs(blocks, n)
                 totals = _add_moments(totals, one.values, columns)
             return np.asarray(totals)
 

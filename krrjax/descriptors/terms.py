@@ -16,7 +16,7 @@ from jax import lax
 
 from krrjax.descriptors.broadening import Broadening, Grid, plan_broadening
 from krrjax.engine.features import SLAB, slab_count
-from krrjax.engine.runtime import compiled
+from krrjax.engine.runtime import compiled, tiling
 
 # What the value of an atom, a pair and a triple can be: Z, 1/r and a cosine.
 _VALUE_RANGES = {1: (0.0, np.inf), 2: (0.0, np.inf), 3: (-1.0, 1.0)}
@@ -79,17 +79,25 @@ def term_values(batch: Batch, term: Term, pairs: int, slots: int) -> jax.Array:
     # No side of a triangle is longer than half its perimeter.
     reach = -np.log(term.threshold) / term.decay / 2 if cuts else np.inf
     numbers = np.array([term.decay, term.threshold, reach, term.power, term.scale or 1.0])
-    shape = term.order, pairs, slots, term.power != 1, term.scale is None
+    shape = (
+        term.order,
+        pairs,
+        tiling().pairs // 4 ** (3 - term.order),
+        slots,
+        term.power != 1,
+        term.scale is None,
+    )
     return _term_values(batch, plan, numbers, *shape)
 
 
-@partial(compiled, static_argnums=(3, 4, 5, 6, 7))
+@partial(compiled, static_argnums=(3, 4, 5, 6, 7, 8))
 def _term_values(
     batch: Batch,
     plan: Broadening,
     numbers: jax.Array,
     order: int,
     pairs: int,
+    chunk: int,
     slots: int,
     powered: bool,
     unit: bool,
@@ -107,7 +115,6 @@ def _term_values(
             partial(_pairs, batch, places, order),
         )
     run = (1, RUN, _TRIPLE_RUN)[order - 1]
-    chunk = len(batch.kinds) if order == 1 else pairs // (4 if order == 2 else 1)
 
     def add_chunk(index: jax.Array, sums: Any) -> Any:
         centres, ranks, listed = _listed(counts, index * (chunk // run), chunk, run)

@@ -139,9 +139,9 @@ def shifted_errors(
     padded = pad_rows(shifts, -(-len(shifts) // 4) * 4)[:, None]
     parts, kept = jax.device_put((np.split(vectors, side, axis=1), ~out))
     tol = rough_tol or _TOLERANCE
-    solutions, residuals = shifted_solutions(
-        operator.for_many_solves(), parts, kept, padded, tol, patient=bool(rough_tol)
-    )
+    # A final fit has no memory to spare for the quicker operator.
+    inverse = operator.apply if rough_tol else operator.for_many_solves()
+    solutions, residuals = shifted_solutions(inverse, parts, kept, padded, tol, bool(rough_tol))
     errors = np.asarray(_weighted_errors(solutions, parts, kept, folds.weights)) / targets.shape[1]
     return np.where(residuals <= tol, errors, np.nan)[: len(shifts)]
 

@@ -43,7 +43,7 @@ def solve_directly(
     factor = system.factor(report, watch)
     blocks = factor and factor.trailing(tail).held_out(labels[-tail * system.size :])
     if factor is None or blocks is None:
-        raise system.failure("K + λI is not positive definite")
+        raise system.failure()
     lam, first_reporting = system.lam, holdout.folds[holdout.choosing].max(initial=-1) + 1
     scores = np.empty(0)
     if first_reporting:

@@ -188,9 +188,10 @@ def dense_centre(array: np.ndarray) -> np.ndarray:
 def dense_features(array: np.ndarray, centre: np.ndarray) -> Features:
     """The rows of an (n, d) array less `centre`. A card gets one copy of it, if there is room."""
     starts = np.arange(0, array.shape[1], SLAB)
-    occupied = by_rows(lambda rows: np.logical_or.reduceat(rows != centre, starts, axis=1), array)
     kept = not on_cpu() and 8 * array.size < memory.free_bytes() / 8
     copy = jax.device_put((np.asarray(array, float), centre)) if kept else None
+    # A card is still busy with its copy meanwhile.
+    occupied = by_rows(lambda rows: np.logical_or.reduceat(rows != centre, starts, axis=1), array)
 
     def stacks(rows: np.ndarray, size: int) -> Iterator[Stack]:
         for numbers in in_steps(np.flatnonzero(occupied[rows].any(axis=0)), STACK):

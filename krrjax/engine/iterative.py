@@ -54,6 +54,8 @@ def solve_iteratively(
     best = scores.argmin()
     weights = solutions[best].reshape(-1, y.shape[1])
     product = np.asarray(system.times(system.upload(weights), report, watch))
+    for tiles in system.cache.values():
+        tiles.clear()
     misfits = y - (product + (lams[best] - system.lam) * weights).reshape(shape[1:])
     residuals = relative_norms(misfits * kept[0], y * kept[0])
     system.require(plan.solver, residuals.max(), tol)
@@ -68,7 +70,7 @@ def _float32_factor(
             break
         report(Restarted())
     else:
-        raise system.failure("K + λI is not positive definite")
+        raise system.failure()
     kept = systems.kept.reshape(-1, system.side * system.size)
     masks, shifts = jnp.split(kept, system.side, axis=1), np.asarray(systems.shifts).reshape(1, -1)
 

@@ -82,7 +82,6 @@ def shifted_solutions(
     kept: jax.Array,
     shifts: np.ndarray,
     tol: float,
-    *,
     patient: bool = True,
 ) -> tuple[jax.Array, np.ndarray]:
     """Solutions of shape (s, k, rows), and each shift's largest relative residual, shape (s,).

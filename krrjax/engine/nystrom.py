@@ -84,7 +84,7 @@ class Nystrom:
         )
         if core := factorise(lambda i, j: _add_ridge(gram, self.ridge), [0]):
             return core
-        raise self.system.failure("K + λI is not positive definite")
+        raise self.system.failure()
 
     def _extend(
         self,

@@ -76,7 +76,7 @@ class Posterior:
         memory.require(needed, f"The factor of {len(self.weights):,} rows", "Use fewer rows.")
         if factor := system.factor():
             return factor
-        raise system.failure("K + λI is not positive definite")
+        raise system.failure()
 
     @float64()
     def variance(self, queries: Features, factor: Factor | None = None) -> np.ndarray:

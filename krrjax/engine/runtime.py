@@ -43,10 +43,11 @@ class Tiling:
 
 
 CPU_TILING = Tiling(1024, (32, 16, 8, 6, 5, 4, 3, 2, 1), products=2, l1_block=128, pairs=2**15)
-GPU_TILING = Tiling(4096, (16, 4), products=1, l1_block=0, pairs=2**20)
+GPU_TILING = Tiling(8192, (16, 4), products=1, l1_block=0, pairs=2**20)
 
-# Float64 products go to cuBLAS. XLA's own would be tuned on the card for each new shape.
-COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+# Products go to cuBLAS. XLA would otherwise try many variants of each program on the card, which
+# for an L1 distance takes minutes.
+COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 compiled: Any = partial(jax.jit, compiler_options=COMPILER_OPTIONS)
 
 _overrides: dict[str, Any] = {}

@@ -35,7 +35,7 @@ class System:
         self.copies = self.devices.copies(tiles)
         # Bytes of tiles that each device may keep between products.
         self.cache_room = 0.0
-        self._cache: dict[Any, dict[tuple[int, int], jax.Array]] = {key: {} for key in self.copies}
+        self.cache: dict[Any, dict[tuple[int, int], jax.Array]] = {key: {} for key in self.copies}
 
     def padded(self, columns: np.ndarray) -> np.ndarray:
         """Columns in the caller's order, shape (n, k), as vectors on the host."""
@@ -81,7 +81,7 @@ class System:
             report(Multiplied(1 / len(mine)))
         return self.devices.total({device: joined(parts) for device, parts in sums.items()})
 
-    def failure(self, what: str) -> SolverError:
+    def failure(self, what: str = "K + λI is not positive definite") -> SolverError:
         return SolverError(
             f"{what}. λ = {self.lam:g} is too small for these data: the likely cause is duplicate "
             f"rows, or a σ ({self.kernel.sigma:g}) so wide that rows look alike. Raise lam or "
@@ -98,7 +98,7 @@ class System:
         return self.kernel.tile(tiles[i], tiles[j], own)
 
     def _cached_tile(self, device: Any, i: int, j: int) -> jax.Array:
-        cache = self._cache[device]
+        cache = self.cache[device]
         if (i, j) in cache:
             return cache[i, j]
         with jax.default_device(device):

@@ -1,6 +1,7 @@
 """Distances among a search's rows, kept on the device so that every σ and λ can use them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -59,9 +60,10 @@ def factor_of(parts: list[Triangle], kernel: Kernel, lam: float) -> Factor | Non
     return factorise(make, [0] * len(norms))
 
 
-def median_width(parts: list[Triangle], kernel: type[Kernel]) -> float:
-    """The median distance as a length, from a sample of each tile."""
-    samples = jax.device_get([_sample([part.tiles[at] for part in parts]) for at in parts[0].tiles])
+def median_width(parts: list[Triangle], kernel: type[Kernel], count: int) -> float:
+    """The median distance as a length, from about 512 of the `count` rows."""
+    tiles, step = [[part.tiles[at] for part in parts] for at in parts[0].tiles], -(-count // 512)
+    samples = jax.device_get([_sample(one, step) for one in tiles])
     return kernel.median_width(np.array(samples)[np.isfinite(samples)])
 
 
@@ -71,7 +73,6 @@ def _summed_tile(tiles: list, kernel: Kernel, left: tuple, right: tuple, ridge: 
     return tile_values(sum(tiles), kernel, sum(left), sum(right), ridges)
 
 
-@compiled
-def _sample(tiles: list[jax.Array]) -> Any:
-    step = max(1, len(tiles[0]) // 64)
+@partial(compiled, static_argnums=1)
+def _sample(tiles: list[jax.Array], step: int) -> Any:
     return sum(tile[::step, ::step] for tile in tiles)

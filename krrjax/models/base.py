@@ -1,7 +1,7 @@
 """What all estimators share: checking their input, and scikit-learn's view of a `Fitted`."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -13,17 +13,14 @@ from krrjax.models import inputs
 from krrjax.models.baselines import XtbBaseline
 from krrjax.models.fitted import Fitted
 from krrjax.models.records import record
-from krrjax.models.results import Assessment, Predictions, headings
+from krrjax.models.results import Assessment, Predictor
 from krrjax.molecules.checks import as_molecules
 from krrjax.support.files import PathLike
 from krrjax.support.modelfile import ModelFile, write_model_file
 from krrjax.tuning.problem import Problem
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
-
-class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """The base of the estimators.
 
     Attributes:
@@ -59,37 +56,7 @@ class KernelModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
             self.fitted_ = replace(fitted, solve=fitted.solve._replace(residual=residual))
         return residual
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Predictions in the unit of y, shape (q,) or (q, t).
-
-        Raises for a faulty molecule, and warns of those that are unlike the training set.
-        """
-        return self.assess(X, None, strict=True).warned().values
-
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The low and high ends of intervals that hold the true value with that probability.
-
-        They are calibrated on held-out training rows, so the probability holds for queries drawn
-        like those, and they widen with the distance from the nearest training row.
-        """
-        found = self.assess(X, coverage, strict=True).warned()
-        return found.low, found.high
-
-    def predict_each(self, X: Any, coverage: float | None = 0.9) -> Predictions:
-        """Predictions and intervals, with a reason in place of an error for a faulty molecule."""
-        return Predictions(*self.assess(X, coverage).warned()[:4])
-
-    def predict_table(self, X: Any, coverage: float | None = 0.9) -> "DataFrame":
-        """The rows of `krrjax predict`: name, prediction, low, high and status."""
-        data = self._queries(X)
-        names = getattr(data, "names", np.full(len(data), ""))
-        return self.fitted_.assess(data, coverage, strict=False).table(
-            names, headings(self.target_names_)
-        )
-
-    def assess(self, X: Any, coverage: float | None = 0.9, *, strict: bool = False) -> Assessment:
-        """`predict_each`, and the reason for each extrapolation in place of a warning."""
-        data = self._queries(X)
+    def _assess(self, data: Any, coverage: float | None, strict: bool) -> Assessment:
         return self.fitted_.assess(data, coverage, strict=strict)
 
     def save(self, path: PathLike) -> None:

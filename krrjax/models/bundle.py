@@ -1,13 +1,13 @@
 """Several fitted models that predict together and share one file."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from krrjax.models.base import KernelModel
 from krrjax.models.fitted import CLOSED_GAP
-from krrjax.models.results import Assessment, Predictions, headings
+from krrjax.models.results import Assessment, Predictor
 from krrjax.molecules.checks import Faults, as_molecules, raise_first
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.survey import Survey
@@ -15,13 +15,10 @@ from krrjax.support.files import PathLike
 from krrjax.support.modelfile import bundled, write_model_file
 from krrjax.support.values import look_up
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 KIND = "ModelBundle"
 
 
-class ModelBundle:
+class ModelBundle(Predictor):
     """Fitted models of molecules, whose t targets stand side by side in results of shape (q, t).
 
     One model fitted to several columns shares its settings among them, so the column in the
@@ -46,11 +43,6 @@ class ModelBundle:
         """A bundle as it is, or one model as a bundle."""
         return cls([model]) if isinstance(model, KernelModel) else model
 
-    @property
-    def headings(self) -> list[str]:
-        """The targets' names, with "target_2" and the like where one is unknown."""
-        return headings(self.target_names_)
-
     def __getitem__(self, target: str) -> KernelModel:
         """The model that predicts a target."""
         return [one for one in self.models for _ in one.target_names_][self.target_index(target)]
@@ -70,27 +62,12 @@ class ModelBundle:
         """The molecules with the kind of coordinates that training had."""
         return self.models[0].domain_.with_same_geometry(molecules)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Predictions of shape (q, t). Raises for a faulty molecule."""
-        return self._strictly(X, None).warned().values
+    def _queries(self, X: Any) -> Molecules:
+        return as_molecules(X)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The low and high ends of the intervals, each of shape (q, t)."""
-        found = self._strictly(X, coverage).warned()
-        return found.low, found.high
-
-    def predict_each(self, X: Any, coverage: float | None = 0.9) -> Predictions:
-        """Predictions and intervals. A molecule that any model refuses is NaN for all targets."""
-        return Predictions(*self.assess(X, coverage).warned()[:4])
-
-    def predict_table(self, X: Any, coverage: float | None = 0.9) -> "DataFrame":
-        """The rows of `krrjax predict`: the name, three columns for each target, and the status."""
-        molecules = as_molecules(X)
-        return self.assess(molecules, coverage).table(molecules.names, self.headings)
-
-    def assess(self, X: Any, coverage: float | None = 0.9) -> Assessment:
-        """`predict_each`, and the reason for each extrapolation in place of a warning."""
-        given, doubts = as_molecules(X), Faults()
+    def _assess(self, given: Molecules, coverage: float | None, strict: bool) -> Assessment:
+        """A molecule that any model refuses is NaN for all targets."""
+        doubts = Faults()
         # Embedding is the slow step, so all models share it.
         molecules, faults = self.with_same_geometry(given)
         if molecules is not given:
@@ -98,25 +75,25 @@ class ModelBundle:
         parts = [model.assess(molecules, coverage) for model in self.models]
         for part in parts:
             faults, doubts = part.faults | faults, part.extrapolations | doubts
+        if strict:
+            raise_first(given, faults)
         values, low, high = map(np.column_stack, zip(*(part[:3] for part in parts), strict=True))
         for table in (values, low, high):
             table[list(faults)] = np.nan
-        named = dict(zip(map(str.casefold, self.headings), values.T, strict=True))
-        if {"homo", "lumo"} <= named.keys() and len(set(self.target_units_)) == 1:
-            doubts |= dict.fromkeys(
-                np.flatnonzero(named["lumo"] <= named["homo"]).tolist(), CLOSED_GAP
-            )
+        doubts |= dict.fromkeys(self._crossed(values), CLOSED_GAP)
         doubts = {row: reason for row, reason in doubts.items() if row not in faults}
         return Assessment(values, low, high, faults, doubts)
+
+    def _crossed(self, values: np.ndarray) -> list[int]:
+        """The rows whose HOMO and LUMO are in the reverse of their order in training."""
+        names = [name.casefold() for name in self.headings]
+        if not {"homo", "lumo"} <= set(names) or len(set(self.target_units_)) > 1:
+            return []
+        usual = np.concatenate([it.fitted_.training.targets.values.mean(0) for it in self.models])
+        homo, lumo = names.index("homo"), names.index("lumo")
+        sign = -1 if usual[lumo] < usual[homo] else 1
+        return np.flatnonzero(sign * (values[:, lumo] - values[:, homo]) <= 0).tolist()
 
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that `krrjax.load` opens on any machine."""
         write_model_file(path, bundled(KIND, [model.record() for model in self.models]))
-
-    def _strictly(self, X: Any, coverage: float | None) -> Assessment:
-        molecules = as_molecules(X)
-        if not len(molecules):
-            raise ValueError("The set of molecules is empty.")
-        found = self.assess(molecules, coverage)
-        raise_first(molecules, found.faults)
-        return found

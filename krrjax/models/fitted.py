@@ -103,8 +103,6 @@ class Fitted:
 
     def assess(self, data: Any, coverage: float | None, *, strict: bool) -> Assessment:
         """If `strict`, the first refused molecule is an error."""
-        if strict and not len(data):
-            raise ValueError("The set of molecules is empty.")
         quantile = np.nan if coverage is None else self.calibration.quantile(coverage)
         values, scales = np.full((2, len(data), len(self.scores.mae)), np.nan)
         faults, doubts, step = Faults(), Faults(), self.baseline.queries_at_once()
@@ -156,5 +154,8 @@ class Fitted:
         """The rows in which a gap is at or past zero. Its labels may have either sign."""
         gaps = [bool(_GAP.search(name or "")) for name in self.training.targets.names]
         gaps[0] |= len(getattr(self.baseline, "sides", ())) == 2
-        signs = np.where((self.training.targets.values < 0).all(axis=0), -1, 1)
-        return np.flatnonzero(((values * signs <= 0) & gaps).any(axis=1)).tolist()
+        labels = self.training.targets.values
+        signs = np.where((labels < 0).mean(axis=0) > 0.5, -1, 1)
+        # Something like a change of the gap has both signs, and may well be zero.
+        one_sided = (labels * signs < 0).mean(axis=0) < 0.1
+        return np.flatnonzero(((values * signs <= 0) & gaps & one_sided).any(axis=1)).tolist()

@@ -74,7 +74,8 @@ class Calibration(NamedTuple):
                 f"Intervals of coverage {coverage:g} need "
                 f"{math.ceil(coverage / (1 - coverage) - 1e-9):,} held-out rows, and this model "
                 f"has {len(self.scores):,}; a group counts as one. Ask for less coverage, or train "
-                "on more molecules, in groups of at most 400 rows."
+                "on more molecules, in groups of at most 400 rows. Conformers are one group, "
+                "unless new_conformers=True (--new-conformers)."
             )
         return self.scores[max(rank, 1) - 1]
 

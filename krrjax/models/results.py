@@ -1,8 +1,9 @@
 """Predictions with their intervals and their status, and the table that users get of them."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -67,6 +68,53 @@ def prediction_header(targets: Sequence[str]) -> list[str]:
     return [f"{name}_" * (len(targets) > 1) + part for name in targets for part in parts]
 
 
-def headings(names: Sequence[str | None]) -> list[str]:
-    """The targets' names, with "target_2" and the like where one is unknown."""
-    return [name or f"target_{at}" for at, name in enumerate(names, 1)]
+class Predictor(ABC):
+    """The ways to ask a model, or a bundle of them, for predictions."""
+
+    target_names_: list[str | None]
+
+    @property
+    def headings(self) -> list[str]:
+        """The targets' names, with "target_2" and the like where one is unknown."""
+        return [name or f"target_{at}" for at, name in enumerate(self.target_names_, 1)]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predictions in the unit of y, shape (q,) or (q, t).
+
+        Raises for a faulty molecule, and warns of those that are unlike the training set.
+        """
+        return self.assess(X, None, strict=True).warned().values
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high ends of intervals that hold the true value with that probability.
+
+        They are calibrated on held-out training rows, so the probability holds for queries drawn
+        like those, and they widen with the distance from the nearest training row.
+        """
+        found = self.assess(X, coverage, strict=True).warned()
+        return found.low, found.high
+
+    def predict_each(self, X: Any, coverage: float | None = 0.9) -> Predictions:
+        """Predictions and intervals, with a reason in place of an error for a faulty molecule."""
+        return Predictions(*self.assess(X, coverage).warned()[:4])
+
+    def predict_table(self, X: Any, coverage: float | None = 0.9) -> "DataFrame":
+        """The rows of `krrjax predict`: name, prediction, low, high and status."""
+        data = self._queries(X)
+        names = getattr(data, "names", np.full(len(data), ""))
+        return self._assess(data, coverage, False).table(names, self.headings)
+
+    def assess(self, X: Any, coverage: float | None = 0.9, *, strict: bool = False) -> Assessment:
+        """`predict_each`, and the reason for each extrapolation in place of a warning."""
+        data = self._queries(X)
+        if strict and not len(data):
+            raise ValueError("The set of molecules is empty.")
+        return self._assess(data, coverage, strict)
+
+    @abstractmethod
+    def _queries(self, X: Any) -> Any:
+        """X as molecules, or as a checked array."""
+
+    @abstractmethod
+    def _assess(self, data: Any, coverage: float | None, strict: bool) -> Assessment:
+        """If `strict`, the first refused molecule is an error."""

@@ -9,7 +9,7 @@ from krrjax.engine.solve import HeldOut
 from krrjax.molecules.container import Molecules
 
 # A wild residual is this many times the median residual, and the median deviation of the labels.
-_TIMES_RESIDUAL, _TIMES_DEVIATION = 8.0, 7.0
+_TIMES_RESIDUAL, _TIMES_DEVIATION = 8.0, 10.0
 _MOST_NAMED = 5
 
 

@@ -8,12 +8,13 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from krrjax.engine.runtime import by_rows
 from krrjax.molecules.container import Molecules
 
 # Relative differences between copies whose coordinates were rounded to three or four decimals.
 _SAME_GEOMETRY = 1e-4
-# With fewer, no molecule can be spared, and new conformers are all that a model could be for.
-_FEWEST_MOLECULES = 5
+# Fewer cannot calibrate an interval, and new conformers are all that a model could be for.
+_FEWEST_MOLECULES = 9
 
 
 def held_out_groups(
@@ -23,10 +24,10 @@ def held_out_groups(
 
     With the numbers of their bond `graphs`, so do conformers.
     """
-    if graphs is not None and graphs.max() + 1 < _FEWEST_MOLECULES <= len(data):
+    if graphs is not None and _few_molecules(graphs):
         message = (
-            f"The set holds conformers of {graphs.max() + 1} molecules only, so its errors and "
-            "intervals are for new conformers of those, not for other molecules."
+            "The set holds conformers of only a few molecules, so its errors and intervals are for "
+            "new conformers of those, not for other molecules."
         )
         warnings.warn(message, stacklevel=2)
         graphs = None
@@ -40,10 +41,24 @@ def held_out_groups(
     return _components(groups, len(data) + given, 2 * len(data))[groups]
 
 
+def _few_molecules(graphs: np.ndarray) -> bool:
+    """Stray graphs do not count, such as a trajectory's frames with a stretched bond."""
+    sizes, count = np.bincount(graphs), len(graphs)
+    effective = count**2 / (sizes**2).sum()
+    few = len(sizes) < max(_FEWEST_MOLECULES, count / 20) and 2 * len(sizes) <= count
+    return few and effective < _FEWEST_MOLECULES
+
+
 def _same_row(array: np.ndarray) -> np.ndarray:
-    seen: dict[int, int] = {}
-    # Adding zero turns −0.0 into 0.0.
-    return np.array([seen.setdefault(hash((row + 0.0).tobytes()), len(seen)) for row in array])
+    # Only rows with the same sum can be copies, and summing is much quicker than hashing.
+    with np.errstate(over="ignore"):
+        sums = by_rows(lambda rows: rows.sum(axis=1), array).astype(np.float32)
+    _, which, counts = np.unique(sums, return_inverse=True, return_counts=True)
+    firsts, seen = np.arange(len(array)), dict[int, int]()
+    for row in np.flatnonzero(counts[which] > 1).tolist():
+        # Adding zero turns −0.0 into 0.0.
+        firsts[row] = seen.setdefault(hash((array[row] + 0.0).tobytes()), row)
+    return np.unique(firsts, return_inverse=True)[1]
 
 
 def _same_geometry(molecules: Molecules) -> np.ndarray:

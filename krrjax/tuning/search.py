@@ -21,6 +21,8 @@ _LAM_RANGE = (1e-12, 1e4)
 # A fifth of these sizes is a whole number of tiles.
 _COARSE_ROWS = 1920
 _MOST_ROWS = 3 * _COARSE_ROWS
+# The limits within which the final fit can choose λ.
+_FEWEST_GROUPS, _MOST_TARGETS = 60, 8
 
 
 class Axis(NamedTuple):
@@ -65,7 +67,9 @@ class Search(NamedTuple):
             problem = problem.described_by(self.start.descriptor)._replace(unseen=self.start.unseen)
         count, rhos = len(problem.groups), self.rhos or {}
         widths = [dict(zip(rhos, it, strict=True)) for it in itertools.product(*rhos.values())]
-        refine = not self.lams and count >= 2 * _COARSE_ROWS
+        # The final fit holds out random groups, which cannot stand in for the user's own splits.
+        plain = not isinstance(self.splitter.cv, list) and problem.targets.shape[1] <= _MOST_TARGETS
+        refine = plain and not self.lams and _can_spare_rows(problem, _COARSE_ROWS)
         if refine and problem.unseen is None:
             problem = problem._replace(unseen=unseen_rows(problem.groups))
         if self.sigmas and self.lams:
@@ -92,9 +96,8 @@ class Search(NamedTuple):
         return failed._replace(lam=10 * max(failed.lam, *grid.lams), refine_lam=False, grid=grid)
 
     def _table(self, problem: Problem, most: int) -> ErrorTable:
-        count = len(problem.groups)
-        unseen = problem.unseen if count >= 2 * most else None
-        rows = seen_rows(count, unseen, most, self.splitter.seed)
+        unseen = problem.unseen if _can_spare_rows(problem, most) else None
+        rows = seen_rows(len(problem.groups), unseen, most, self.splitter.seed)
         return ErrorTable(
             problem, self.splitter, rows, 1 + sum(map(len, (self.rhos or {}).values()))
         )
@@ -135,6 +138,10 @@ def grow(
         if wider == (sigmas, lams):
             return Grid(widths, sigmas.values, lams.values, errors, table.count)
         sigmas, lams = wider
+
+
+def _can_spare_rows(problem: Problem, used: int) -> bool:
+    return len(problem.groups) >= 2 * used and problem.groups.max() >= _FEWEST_GROUPS
 
 
 def _best_choice(problem: Problem, grid: Grid) -> Choice:

@@ -54,7 +54,7 @@ class ErrorTable:
 
     @float64()
     def typical_distance(self, widths: Widths) -> float:
-        return median_width(self._distances(widths), self.problem.kernel)
+        return median_width(self._distances(widths), self.problem.kernel, self.count)
 
     def _distances(self, widths: Widths) -> list[Triangle]:
         """Distances add over terms, so each term is computed once for each of its own ρ."""

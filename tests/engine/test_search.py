@@ -173,6 +173,15 @@ def test_the_rows_that_report_the_error_have_no_say_in_the_settings():
 
 
 @pytest.mark.usefixtures("small_subsets")
+def test_the_users_own_splits_decide_lam_and_few_groups_suffice():
+    x = np.random.default_rng(0).uniform(-1, 1, size=(600, 4))
+    y, groups = np.abs(x).sum(axis=1), np.arange(600) % 6
+    tuned = krrjax.KernelRidgeCV(cv=selection.PredefinedSplit(groups)).fit(x, y)
+    assert tuned.lam_ == tuned.lams_[tuned.cv_mae_.min(axis=0).argmin()]
+    assert krrjax.KernelRidgeCV().fit(x, y, groups).score(x, y) > 0.9
+
+
+@pytest.mark.usefixtures("small_subsets")
 def test_lam_rises_past_a_grid_that_only_suits_the_subset():
     x = np.random.default_rng(1).uniform(-1, 1, size=(4000, 4))
     y = (np.abs(x) ** 3).sum(axis=1)

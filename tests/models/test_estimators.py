@@ -123,6 +123,11 @@ def test_a_faulty_molecule_is_named_or_keeps_its_place(model, atoms, reason):
     np.testing.assert_allclose(found.values[[0, 2]], model.predict([water()])[0], atol=1e-9)
 
 
+def test_an_atomic_number_of_no_element_is_a_fault(model):
+    unknown = krrjax.Molecules([8, 200], [[0, 0, 0], [1, 0, 0]], [2])
+    assert "no chemical element" in model.predict_each(unknown).faults[0]
+
+
 def test_bad_training_input_is_named(training):
     molecules, y = training
     boxed = water()

@@ -41,11 +41,15 @@ def test_near_copies_flatter_neither_the_error_nor_the_intervals(sample):
     assert singly.held_out_mae_ < model.held_out_mae_ / 3
 
 
-def test_conformers_of_one_molecule_are_learned_and_others_are_guesses(sample):
-    training = shaken_copies(sample[:1], 40)
-    with pytest.warns(UserWarning, match="conformers of 1 molecules only"):
-        model = krrjax.KernelRidgeCV().fit(training, training.positions[:: training.sizes[0], 0])
-    assert "ok" not in set(model.predict_table(sample[1:30])["status"])
+@pytest.mark.parametrize("count", [1, 6])
+def test_conformers_of_a_few_molecules_are_learned_and_others_are_guesses(sample, count):
+    training = shaken_copies(sample[:count], 120 // count)
+    # One frame of a trajectory has a bond so long that its graph differs.
+    training.positions[training.sizes[0] - 1] += 0.25
+    y = training.positions[training.offsets[:-1], 0]
+    with pytest.warns(UserWarning, match="conformers of only a few molecules"):
+        model = krrjax.KernelRidgeCV().fit(training, y)
+    assert "ok" not in set(model.predict_table(sample[10:40])["status"])
 
 
 def test_the_standard_error_is_that_of_a_mean():
@@ -91,8 +95,9 @@ def test_an_interval_grows_with_the_distance_from_the_training_rows():
 
 def test_a_gap_at_or_under_zero_is_never_ok(sample):
     molecules = sample[:200]
-    for name in ("gap", "homo"):
-        molecules.properties[name] -= molecules.properties[name].mean()
+    molecules.properties["gap"] -= np.quantile(molecules.properties["gap"], 0.05)
+    molecules.properties["homo"] -= np.quantile(molecules.properties["homo"], 0.95)
+    molecules.properties["gap change"] = np.linspace(-1, 1, 200)
     molecules.properties["lumo"] = np.zeros(200)
     gap, homo, lumo = (
         quick().fit(molecules, molecules.properties[it]) for it in ("gap", "homo", "lumo")
@@ -104,7 +109,9 @@ def test_a_gap_at_or_under_zero_is_never_ok(sample):
     np.testing.assert_array_equal(
         table["status"].str.contains("zero"), table["homo_prediction"] >= 0
     )
-    assert bundle["LUMO"] is lumo
+    assert bundle["LUMO"] is lumo and table["status"].str.contains("zero").any()
+    change = quick().fit(molecules, molecules.properties["gap change"])
+    assert set(change.predict_table(molecules)["status"]) == {"ok"}
 
 
 @pytest.mark.parametrize("label", [0, -999])
