@@ -145,7 +145,10 @@ def main() -> None:
                 "too much is transferred",
             ),
             (small["programs"] > _MOST_PROGRAMS, "there are too many programs"),
-            (large["again"] > _MOST_BYTES_A_QUERY * _QUERIES, "predicting uploads the training set again"),
+            (
+                large["again"] > _MOST_BYTES_A_QUERY * _QUERIES,
+                "predict uploads too much",
+            ),
         ]
         if wrong
     ]

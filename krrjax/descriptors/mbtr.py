@@ -278,7 +278,8 @@ class MBTR(Descriptor):
                 for writer, one, blocks, n in zip(writers, found, present, lengths, strict=True):
                     table = _slabs(one.slots[:, blocks], n)
                     writer.write(one.values, table, one.members, one.room)
-            return (stack for writer in writers for stack in writer.stacks)
+            # Each stack is let go as soon as the tile has taken its values.
+            return (writer.stacks.pop() for writer in writers for _ in range(len(writer.stacks)))
 
         counts = [one.shape[1] for one in occupied]
         return Features(np.hstack(occupied), np.repeat(lengths, counts), stacks)

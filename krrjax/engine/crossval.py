@@ -18,7 +18,7 @@ Split = tuple[np.ndarray, np.ndarray]
 
 # With more folds times targets, a factor for each λ is cheaper than Lanczos' vectors.
 MOST_VECTORS = 128
-# A λ₀ is this far under the largest λ that it serves.
+# A λ₀ is at most this far under the largest λ that it serves.
 _REACH = 30
 _TOLERANCE = 1e-8
 
@@ -86,7 +86,9 @@ def cross_validate(
     lowest, stuck = 0.0, False
     while len(todo := np.flatnonzero(np.isnan(errors))):
         least, most = lams[todo].min(), lams[todo].max()
-        pole = max(most / _REACH, np.sqrt(least * most), lowest)
+        # The middle of the range, or of its upper half if one λ₀ cannot serve it all.
+        share = 0.5 if least * _REACH**2 >= most else 0.25
+        pole = max(most / _REACH, most ** (1 - share) * least**share, lowest)
         if exact := one_by_one or stuck or pole >= most * (1 - 1e-9):
             pole, todo = most, todo[lams[todo] == most]
         factor, scores = factor_at(pole), np.zeros(len(todo))

@@ -190,7 +190,6 @@ def dense_features(array: np.ndarray, centre: np.ndarray) -> Features:
     starts = np.arange(0, array.shape[1], SLAB)
     kept = not on_cpu() and 8 * array.size < memory.free_bytes() / 8
     copy = jax.device_put((np.asarray(array, float), centre)) if kept else None
-    # A card is still busy with its copy meanwhile.
     occupied = by_rows(lambda rows: np.logical_or.reduceat(rows != centre, starts, axis=1), array)
 
     def stacks(rows: np.ndarray, size: int) -> Iterator[Stack]:

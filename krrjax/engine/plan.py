@@ -52,7 +52,9 @@ def plan_solve(count: int, feature_bytes: int, solver: str) -> Plan:
     elif count >= _MIXED_PAYS_FROM and _slow_float64():
         plans = plans[1:]
     # The factor's inverse on the last rows, for error bars, and a few tiles in flight.
-    spare = 8 * (min(count, 3072) ** 2 + 4 * size**2) + scratch_bytes(size)
+    # A descriptor's scratch memory is free again before the matrix is made.
+    spare = 8 * (min(count, 3072) ** 2 + 8 * size**2)
+    spare = max(spare, scratch_bytes(size) - min(plan.matrix_bytes for plan in plans))
     for plan in plans:
         if plan.matrix_bytes + spare <= room:
             return plan

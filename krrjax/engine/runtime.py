@@ -31,7 +31,7 @@ class Tiling:
         tile: Rows in a kernel tile of a large job.
         slabs: The numbers of slabs that one product may take, falling. Each compiles once.
         products: Products of two tiles in one call of a factorisation.
-        l1_block: Columns of an L1 distance tile that one inner loop covers; 0 for no loop.
+        l1_block: Columns of an L1 distance tile that one inner loop covers; 0 for a card's way.
         pairs: Pairs of atoms in one batch of a descriptor.
     """
 

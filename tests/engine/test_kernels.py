@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 import krrjax
 from krrjax.engine import distances, packing
 from krrjax.engine.features import dense_features
-from krrjax.engine.runtime import float64, use_tiling
+from krrjax.engine.runtime import GPU_TILING, float64, use_tiling
 
 
 def reference(X, Y, kernel, sigma):
@@ -52,6 +52,14 @@ def test_a_large_offset_costs_no_digits():
     np.testing.assert_allclose(krrjax.kernel_matrix(X), expected, atol=1e-12)
     expected = np.exp(-cdist(X, X, "cityblock"))
     np.testing.assert_allclose(krrjax.kernel_matrix(X, kernel="laplacian"), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
+def test_the_sizes_and_loops_of_a_card_give_the_same_kernel(kernel):
+    X = np.random.default_rng(0).normal(size=(70, 260))
+    expected = krrjax.kernel_matrix(X, kernel=kernel, sigma=100.0)
+    with use_tiling(slabs=GPU_TILING.slabs, l1_block=GPU_TILING.l1_block):
+        np.testing.assert_allclose(krrjax.kernel_matrix(X, kernel=kernel, sigma=100.0), expected)
 
 
 def test_empty_columns_are_neither_stored_nor_change_a_distance():
