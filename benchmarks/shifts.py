@@ -6,10 +6,11 @@ It needs `KRRJAX_DATA`, and the extras `qm9` and `xtb`: `python -m benchmarks.sh
 import argparse
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -77,11 +78,13 @@ def cases(seed: int) -> Iterator[Case]:
 
     oe62 = shuffled(krrjax.read(data / "oe62/oe62_gw_chnof.extxyz.gz"))
     oe62.properties["homo"] = oe62.properties["homo_gw_eV"]
-    yield Case(oe62[:1500], "homo", [("OE62", oe62[1500:], True)])
+    # One split is too small to tell a coverage to 2%, so three are pooled.
+    for split in (oe62, shuffled(oe62), shuffled(oe62)):
+        yield Case(split[:1500], "homo", [("OE62", split[1500:], True)])
 
 
-def scored(model: Any, test: Molecules, target: str, alike: bool) -> list[str]:
-    table, truth = model.predict_table(test), test.properties[target]
+def scored(table: pd.DataFrame, alike: bool) -> list[str]:
+    truth = table["truth"]
     predicted, ok = table["prediction"].notna(), table["status"] == "ok"
     covered = (table["low"] <= truth) & (truth <= table["high"])
     flagged, coverage = 1 - ok[predicted].mean(), covered[ok].mean()
@@ -95,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the draws of molecules")
     parser.add_argument("--models", nargs="+", default=["MBTR", "orbital"])
-    options, rows = parser.parse_args(), []
+    options, tables = parser.parse_args(), defaultdict(list)
     for training, target, tests, species in cases(options.seed):
         models = {
             "MBTR": krrjax.KernelRidgeCV(descriptor=krrjax.MBTR(species=species)),
@@ -104,8 +107,11 @@ def main() -> None:
         for kind in options.models:
             model = models[kind].fit(training, training.properties[target])
             for name, test, alike in tests:
-                rows.append([name, kind, f"{len(training):,}", *scored(model, test, target, alike)])
-                print(*rows[-1], sep=" | ", file=sys.stderr)
+                table = model.predict_table(test).assign(truth=test.properties[target])
+                tables[name, kind, f"{len(training):,}", alike].append(table)
+    rows = [
+        [*key[:3], *scored(pd.concat(it, ignore_index=True), key[3])] for key, it in tables.items()
+    ]
     header = (
         "Test",
         "Model",

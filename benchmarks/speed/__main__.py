@@ -25,7 +25,7 @@ CASES = {
     "mbtr": Case("MBTR, the paper's grid", "DScribe", 8000, 1e-5),
     "gaussian_fit": Case("Gaussian fit, dense MBTR array", "scikit-learn", 12000, rounds=2),
     "search_mbtr": Case("12 σ × 12 λ × 5 folds, MBTR", "himalaya", 4000),
-    "search_coulomb": Case("12 σ × 12 λ × 5 folds, Coulomb", "GridSearchCV", 4000),
+    "search_coulomb": Case("12 σ × 12 λ × 5 folds, Coulomb", "GridSearchCV", 4000, rounds=2),
     "tuned_model": Case("Molecules to tuned model, 9 ρ × 6 σ × 6 λ", "DScribe, GridSearchCV", 4000),
 }
 GROWTH_SIZES = (3200, 8000, 16000, 32000)

@@ -44,7 +44,7 @@ def demo(
     for name, model in models.items():
         model.fit(training, training.properties["homo"])
         fitted = time.perf_counter()
-        predicted = model.predict(test)
+        predicted = model.assess(test, None, strict=True).values
         fit_seconds = model.fit_seconds_ + getattr(model, "xtb_seconds_", 0)
         seconds = (model.tuning_seconds_, fit_seconds, time.perf_counter() - fitted)
         scores = (metrics.mean_absolute_error, metrics.root_mean_squared_error, metrics.r2_score)

@@ -13,7 +13,7 @@ from krrjax.engine.crossval import Folds
 from krrjax.engine.distances import distance_tile
 from krrjax.engine.features import Features
 from krrjax.engine.kernels import Kernel, tile_values
-from krrjax.engine.runtime import compiled, factor_tile_rows, in_parallel
+from krrjax.engine.runtime import compiled, factor_tile_rows, in_parallel, on_cpu
 
 
 class Triangle(NamedTuple):
@@ -30,8 +30,8 @@ class Triangle(NamedTuple):
         return cls(dict(zip(pairs, made, strict=True)), [tile.norms for tile in rows])
 
 
-def plan_search(features: Features, sets: Sequence[Folds], kept: int) -> tuple[np.ndarray, int]:
-    """The order of the rows and their tile, if `kept` triangles and a factor fit in memory."""
+def plan_search(features: Features, sets: Sequence[Folds], kept: int) -> tuple[Any, int, int]:
+    """The order of the rows, their tile, and the σ to work on at once beside `kept` triangles."""
     count, labels = len(features), sets[0].labels
     size = factor_tile_rows(count, (32, 30, 28, 25, 24), finest=False)
     # Small folds lie within a tile or two wherever they are, and large ones are packed apart.
@@ -46,7 +46,9 @@ def plan_search(features: Features, sets: Sequence[Folds], kept: int) -> tuple[n
     needed = kept * whole + max(each, features.tile_bytes(size, order))
     remedy = "Leave out sigmas and lams, and the search tunes on a subset."
     memory.require(needed, f"Searching on {count:,} rows", remedy)
-    return order, size
+    # On a CPU, one σ's factorisation can use the cores while another's steps wait for memory.
+    two = on_cpu() and each < min(memory.GIB / 4, memory.free_bytes() - needed)
+    return order, size, 1 + two
 
 
 def factor_of(parts: list[Triangle], kernel: Kernel, lam: float) -> Factor | None:

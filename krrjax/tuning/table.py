@@ -7,7 +7,7 @@ import numpy as np
 
 from krrjax.engine.crossval import cross_validate
 from krrjax.engine.features import Features, side_by_side
-from krrjax.engine.runtime import float64
+from krrjax.engine.runtime import float64, in_parallel
 from krrjax.engine.triangle import Triangle, factor_of, median_width, plan_search
 from krrjax.tuning.folds import Splitter
 from krrjax.tuning.problem import Problem, Widths
@@ -23,7 +23,7 @@ class ErrorTable:
     def __init__(self, problem: Problem, splitter: Splitter, rows: np.ndarray, kept: int) -> None:
         self.problem, self.count = problem, len(rows)
         rows, sets = splitter.folds(rows)
-        order, self._size = plan_search(problem.features.subset(rows), sets, kept)
+        order, self._size, self._workers = plan_search(problem.features.subset(rows), sets, kept)
         self._rows, length = rows[order], -(-len(rows) // self._size) * self._size
         self._sets = [folds.arranged(order, length) for folds in sets]
         self._triangles: dict[tuple[str, float] | None, list[Triangle]] = {}
@@ -50,7 +50,7 @@ class ErrorTable:
             advance(1)
             return [cells[lam] for lam in lams]
 
-        return np.array([line(sigma) for sigma in sigmas])
+        return np.array(list(in_parallel(line, sigmas, self._workers)))
 
     @float64()
     def typical_distance(self, widths: Widths) -> float:
