@@ -8,8 +8,8 @@ import numpy as np
 
 from krrjax.descriptors.terms import RUN, Batch, Term, block_count, term_values
 from krrjax.engine import memory
-from krrjax.engine.features import pad_rows
-from krrjax.engine.runtime import tiling
+from krrjax.engine.features import in_steps, pad_rows
+from krrjax.engine.runtime import core_count, tiling
 from krrjax.molecules.container import Molecules
 
 
@@ -106,3 +106,18 @@ class Layout:
             places = np.cumsum((at_hand > 0).all(axis=2), axis=1, dtype=np.int32) - 1
             self._slots[order] = np.where((at_hand >= needed).all(axis=2), places, np.int32(-1))
         return self._slots[order]
+
+
+def row_jobs(count: int) -> Iterator[np.ndarray]:
+    """Rows for one thread: several batches' worth, since its last batch is seldom full."""
+    return in_steps(np.arange(count), tiling().pairs // 32)
+
+
+def job_workers() -> int:
+    return min(core_count(), 16)
+
+
+def slabs_of(blocks: np.ndarray, length: int) -> np.ndarray:
+    """The slabs of blocks that have `length` each, along the last axis. Negatives stay so."""
+    slabs = blocks[..., None] * length + np.arange(length, dtype=np.int32)
+    return slabs.reshape(*blocks.shape[:-1], -1)

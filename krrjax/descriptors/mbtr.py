@@ -2,23 +2,27 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from functools import partial
-from itertools import product
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from krrjax.descriptors.base import Columns, Descriptor, Group
 from krrjax.descriptors.broadening import Grid
-from krrjax.descriptors.layout import Computed, Layout, block_elements
+from krrjax.descriptors.layout import (
+    Computed,
+    Layout,
+    block_elements,
+    job_workers,
+    row_jobs,
+    slabs_of,
+)
+from krrjax.descriptors.spread import spreads
 from krrjax.descriptors.terms import Term, block_count
 from krrjax.engine import memory
 from krrjax.engine.arrays import check_positive
-from krrjax.engine.features import NOWHERE, SLAB, Features, SlabWriter, Stack, in_steps, slab_count
-from krrjax.engine.runtime import compiled, core_count, float64, in_parallel, tiling
+from krrjax.engine.features import SLAB, Features, SlabWriter, Stack, slab_count
+from krrjax.engine.runtime import float64, in_parallel
 from krrjax.molecules.checks import raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import SYMBOLS
@@ -146,7 +150,7 @@ class MBTR(Descriptor):
             return len(rows)
 
         with progress("MBTR", len(molecules)) as advance:
-            for done in in_parallel(fill, _jobs(len(molecules)), _workers()):
+            for done in in_parallel(fill, row_jobs(len(molecules)), job_workers()):
                 advance(done)
         return dense
 
@@ -271,12 +275,12 @@ class MBTR(Descriptor):
         def stacks(rows: np.ndarray, size: int) -> Iterator[Stack]:
             present = [np.flatnonzero(one[rows].any(axis=0)) for one in occupied]
             writers = [
-                SlabWriter(_slabs(blocks, n) * len(terms) + k, size, factors[k][blocks].repeat(n))
+                SlabWriter(slabs_of(blocks, n) * len(terms) + k, size, factors[k][blocks].repeat(n))
                 for k, (blocks, n) in enumerate(zip(present, lengths, strict=True))
             ]
             for found in layout.computed(rows, terms):
                 for writer, one, blocks, n in zip(writers, found, present, lengths, strict=True):
-                    table = _slabs(one.slots[:, blocks], n)
+                    table = slabs_of(one.slots[:, blocks], n)
                     writer.write(one.values, table, one.members, one.room)
             # Each stack is let go as soon as the tile has taken its values.
             return (writer.stacks.pop() for writer in writers for _ in range(len(writer.stacks)))
@@ -286,50 +290,7 @@ class MBTR(Descriptor):
 
     @float64()
     def _scales(self, molecules: Molecules, terms: list[Term]) -> np.ndarray:
-        """For "spread", 1 over each term's root-mean-square distance from its mean."""
         if self.scaling != "spread":
             return np.ones(len(terms))
         probe = molecules[:: -(-len(molecules) // _SPREAD_MOLECULES)]
-        layout = self._layout(probe)
-        ranks = {it.order: layout.occupied(it.order).any(axis=0).cumsum() for it in terms}
-        most = max(int(ranks[it.order][-1]) * slab_count(it.grid.points) for it in terms)
-
-        def sums(job: tuple[np.ndarray, Term]) -> np.ndarray:
-            totals, n = (
-                np.zeros((2, max(128, 1 << most.bit_length()), SLAB)),
-                slab_count(job[1].grid.points),
-            )
-            for (one,) in layout.computed(job[0], job[1:]):
-                columns, filled = np.full(len(one.values), NOWHERE, np.int32), one.slots >= 0
-                blocks = ranks[job[1].order][np.nonzero(filled)[1]] - 1
-                columns[_slabs(one.slots[filled], n)] = _slabs(blocks, n)
-                totals = _add_moments(totals, one.values, columns)
-            return np.asarray(totals)
-
-        # With a job for each term, the terms also compile side by side.
-        found = np.array(list(in_parallel(sums, product(_jobs(len(probe)), terms), _workers())))
-        moments = found.reshape(-1, len(terms), *found.shape[1:]).sum(axis=0) / len(probe)
-        squares = moments[:, 1].sum(axis=(1, 2))
-        variances = squares - (moments[:, 0] ** 2).sum(axis=(1, 2))
-        return np.where(variances > 1e-12 * squares, variances, 1) ** -0.5
-
-
-def _jobs(count: int) -> Iterator[np.ndarray]:
-    """Rows for one thread: several batches' worth, since its last batch is seldom full."""
-    return in_steps(np.arange(count), tiling().pairs // 32)
-
-
-def _workers() -> int:
-    return min(core_count(), 16)
-
-
-def _slabs(blocks: np.ndarray, length: int) -> np.ndarray:
-    """The slabs of blocks that have `length` each, along the last axis. Negatives stay so."""
-    slabs = blocks[..., None] * length + np.arange(length, dtype=np.int32)
-    return slabs.reshape(*blocks.shape[:-1], -1)
-
-
-@partial(compiled, donate_argnums=0)
-def _add_moments(totals: jax.Array, values: jax.Array, columns: jax.Array) -> jax.Array:
-    """Add each slab of `values`, and its square, to the total for its columns."""
-    return totals.at[:, columns].add(jnp.stack([values, values**2]), mode="drop")
+        return 1 / spreads(self._layout(probe), terms)

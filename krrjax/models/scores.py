@@ -47,7 +47,9 @@ class Scores(NamedTuple):
             # One wild label drags its neighbours' residuals along.
             np.abs(residuals).max(axis=0) / 2,
         ]
-        wild = np.argwhere((np.abs(residuals) > np.max(limits, axis=0)) & (limits[1] > 0)).tolist()
+        # An ordinary label with a wild residual is the model's fault, not the label's.
+        suspect = (deviations > limits[1] / 2) & (limits[1] > 0)
+        wild = np.argwhere(suspect & (np.abs(residuals) > np.max(limits, axis=0))).tolist()
         outliers = [(row, column, float(residuals[row, column])) for row, column in wild]
         return cls(
             errors.mean(axis=0), standard_error, sorted(outliers, key=lambda it: -abs(it[2]))
