@@ -9,7 +9,7 @@ import numpy as np
 from krrjax.descriptors.terms import RUN, Batch, Term, block_count, term_values
 from krrjax.engine import memory
 from krrjax.engine.features import in_steps, pad_rows
-from krrjax.engine.runtime import core_count, tiling
+from krrjax.engine.runtime import tiling
 from krrjax.molecules.container import Molecules
 
 
@@ -111,10 +111,6 @@ class Layout:
 def row_jobs(count: int) -> Iterator[np.ndarray]:
     """Rows for one thread: several batches' worth, since its last batch is seldom full."""
     return in_steps(np.arange(count), tiling().pairs // 32)
-
-
-def job_workers() -> int:
-    return min(core_count(), 16)
 
 
 def slabs_of(blocks: np.ndarray, length: int) -> np.ndarray:

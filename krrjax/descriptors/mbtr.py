@@ -13,7 +13,6 @@ from krrjax.descriptors.layout import (
     Computed,
     Layout,
     block_elements,
-    job_workers,
     row_jobs,
     slabs_of,
 )
@@ -22,7 +21,7 @@ from krrjax.descriptors.terms import Term, block_count
 from krrjax.engine import memory
 from krrjax.engine.arrays import check_positive
 from krrjax.engine.features import SLAB, Features, SlabWriter, Stack, slab_count
-from krrjax.engine.runtime import float64, in_parallel
+from krrjax.engine.runtime import float64, in_parallel, job_workers
 from krrjax.molecules.checks import raise_first, valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import SYMBOLS
@@ -169,13 +168,12 @@ class MBTR(Descriptor):
         """Features by key of `weights`: the largest blocks alone, and each term's others."""
         blocks, layout = [], self._layout(molecules)
         for term in self._scaled_terms():
-            parts = []
-            for (one,) in layout.computed(np.arange(len(molecules)), [term]):
-                parts.append(self._downloaded(term, one))
+            names, rows = self._block_names(term), np.arange(len(molecules))
+            parts = [self._downloaded(term, one) for (one,) in layout.computed(rows, [term])]
             rows, numbers, values = map(np.concatenate, zip(*parts, strict=True))
             for block in np.unique(numbers).tolist():
                 columns = Columns(rows[numbers == block], values[numbers == block])
-                blocks.append((self._block_names(term)[block], f"k{term.order}", columns))
+                blocks.append((names[block], f"k{term.order}", columns))
         blocks.sort(key=lambda block: -block[2].variance(len(molecules)))
         groups: dict[str, Group] = {}
         for rank, (name, term_name, columns) in enumerate(blocks):

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from krrjax.descriptors.layout import Layout, job_workers, row_jobs, slabs_of
+from krrjax.descriptors.layout import Layout, row_jobs, slabs_of
 from krrjax.descriptors.terms import Term
 from krrjax.engine.features import NOWHERE, SLAB, slab_count
-from krrjax.engine.runtime import compiled, in_parallel
+from krrjax.engine.runtime import compiled, in_parallel, job_workers
 
 
 def spreads(layout: Layout, terms: list[Term]) -> np.ndarray:

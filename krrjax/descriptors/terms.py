@@ -133,7 +133,6 @@ def _term_values(
 
     chunks = -(-(-(-counts // run)).sum(dtype=jnp.int32) // (chunk // run))
     values = plan.on_grid(lax.fori_loop(jnp.int32(0), chunks, add_chunk, plan.no_sums(slots)))
-    # Twice as fast as `**` on a CPU.
     values = jnp.exp(power * jnp.log(values)) if powered else values
     if unit:
         owners = _listed(blocks, 0, slots, 1)[0]

@@ -179,8 +179,13 @@ def by_rows(job: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> np.nd
     pieces = np.array_split(array, max(1, min(len(array), array.size >> 18)))
     if len(pieces) == 1:
         return job(array)
-    with ThreadPoolExecutor(min(core_count(), 16)) as pool:
+    with ThreadPoolExecutor(job_workers()) as pool:
         return np.concatenate(list(pool.map(job, pieces)))
+
+
+def job_workers() -> int:
+    """How many threads share work that is split by rows."""
+    return min(core_count(), 16)
 
 
 def tile_workers() -> int:

@@ -21,7 +21,7 @@ def migrated(file: ModelFile) -> ModelFile:
     weights = given["model.dual_coef_"].reshape(rows, -1)
     arrays |= {"weights": weights, "labels": weights * np.nan, "groups": np.arange(rows)}
     arrays |= {f"molecules.{name}": np.full(rows, np.nan) for name in ("charges", "multiplicities")}
-    # The floor is a tenth of the median novelty, and the reach is seldom over four times that.
+    # The floor is a tenth of the median novelty, and four medians stand in for the reach.
     arrays["calibration.reach"] = np.array(40 * given["calibration.floor"])
     arrays["calibration.powers"] = np.pad(given["calibration.powers"], ((0, 1), (0, 0)))
     if side := old.get("descriptor", {}).get("fitted", {}).get("n_atoms_max_"):

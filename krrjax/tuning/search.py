@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from krrjax.descriptors.base import Descriptor
 from krrjax.support.progress import progress
 from krrjax.tuning.folds import Splitter
 from krrjax.tuning.problem import Choice, Grid, Problem, Widths, seen_rows, unseen_rows
@@ -79,7 +80,8 @@ class Search(NamedTuple):
         else:
             with progress("Tuning", None) as advance:
                 grid = self._adapt(problem, widths, advance)
-        choice = _best_choice(problem, grid)._replace(unseen=problem.unseen, refine_lam=refine)
+        choice = _best_choice(problem, problem.descriptor, grid)
+        choice = choice._replace(unseen=problem.unseen, refine_lam=refine)
         # More rows resolve detail that fewer had to smooth over, so they want a smaller λ.
         return choice._replace(lam=choice.lam * (grid.rows / count) ** 0.5) if refine else choice
 
@@ -89,7 +91,7 @@ class Search(NamedTuple):
         grid = failed.grid
         grid = grid._replace(errors=np.where(np.array(grid.lams) > failed.lam, grid.errors, np.inf))
         if np.isfinite(grid.errors).any():
-            best = _best_choice(problem.described_by(failed.descriptor), grid)
+            best = _best_choice(problem, failed.descriptor, grid)
             return best._replace(unseen=failed.unseen)
         if self.lams or failed.lam > _LAM_RANGE[1]:
             return None
@@ -144,10 +146,9 @@ def _can_spare_rows(problem: Problem, used: int) -> bool:
     return len(problem.groups) >= 2 * used and problem.groups.max() >= _FEWEST_GROUPS
 
 
-def _best_choice(problem: Problem, grid: Grid) -> Choice:
+def _best_choice(problem: Problem, descriptor: Descriptor, grid: Grid) -> Choice:
     widths, sigma, lam = grid.best()
-    descriptor = problem.descriptor.retuned(problem.data, widths)
-    return Choice(descriptor, problem.kernel(sigma), lam, grid=grid)
+    return Choice(descriptor.retuned(problem.data, widths), problem.kernel(sigma), lam, grid=grid)
 
 
 def _safest_lam(grid: Grid) -> float:
