@@ -15,13 +15,14 @@ Molecule = Any
 # Two atom indices, in the order in which one of the bond's rings runs through them.
 Bond = tuple[int, int]
 
+_INSTEAD = " (try `krrjax predict ready`)"
 # The first pattern that matches names the fault; {} is the element of the matched atom.
 _FAULTS = (
-    ("[!#6&!#16]", "contains {}; only C, H and thiophene S are allowed"),
+    ("[!#6&!#16]", "contains {}; only C, H and thiophene S are allowed" + _INSTEAD),
     ("[!+0]", "has a charged atom; only neutral molecules are allowed"),
     ("[#6&!v4,#16&v0,#16&v1]", "is a radical; only closed-shell molecules are allowed"),
-    ("[R]!@[R]", "has rings linked by a bond, as in biphenyl; all rings must be fused"),
-    ("*!@*", "has a substituent or a chain; only bare ring systems are allowed"),
+    ("[R]!@[R]", "has rings linked by a bond, as in biphenyl; all rings must be fused" + _INSTEAD),
+    ("*!@*", "has a substituent or a chain; only bare ring systems are allowed" + _INSTEAD),
     ("[#6X4]", "has a saturated carbon; the rings must be fully conjugated"),
     ("[#6&!X3,#16&!X2,#16&!v2]", "has a {} atom that is not bonded as in benzene or thiophene"),
     ("*!-&!=&!:*", "has a bond that is not single, double or aromatic"),
@@ -131,13 +132,13 @@ def _check_rings(rings: list[tuple[int, ...]], sulfurs: set[int]) -> None:
         if (size, count) not in ((6, 0), (5, 1)):
             raise DomainError(
                 f"has a ring of {size - count} C and {count} S atoms; "
-                "only benzene and thiophene rings are allowed"
+                f"only benzene and thiophene rings are allowed{_INSTEAD}"
             )
     if len(rings) < 2:
         raise DomainError("has fewer than two fused rings")
     memberships = Counter(chain.from_iterable(rings))
     if max(memberships.values()) > 2:
-        raise DomainError("is peri-fused, like pyrene; no atom may lie in three rings")
+        raise DomainError("is peri-fused, like pyrene; no atom may lie in three rings" + _INSTEAD)
     # In a tree, every ring but the first shares exactly two atoms with the rings before it.
     if memberships.total() - len(memberships) != 2 * (len(rings) - 1):
         raise DomainError("has bridged rings, or rings that close a loop")

@@ -14,12 +14,15 @@ _HOMES = {
     "MBTR": "krrjax.descriptors.mbtr",
     "ModelBundle": "krrjax.models.bundle",
     "Molecules": "krrjax.molecules.container",
-    "OrbitalModel": "krrjax.models.orbital",
+    "OrbitalModel": "krrjax.models.orbital.estimator",
     "OutlierWarning": "krrjax.models.scores",
+    "explain": "krrjax.studies.explaining",
     "kernel_matrix": "krrjax.engine.kernel_matrix",
     "load": "krrjax.models.loading",
     "read": "krrjax.molecules.reading",
+    "ready_model": "krrjax.models.loading",
     "screen": "krrjax.studies.screening",
+    "suggest": "krrjax.studies.suggesting",
 }
 __all__ = [*_HOMES, "datasets"]
 

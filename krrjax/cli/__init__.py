@@ -2,7 +2,19 @@
 
 import typer
 
-from krrjax.cli import demo, evaluate, explore, info, learning_curve, predict, screen, train
+from krrjax.cli import (
+    demo,
+    evaluate,
+    explain,
+    explore,
+    info,
+    learning_curve,
+    predict,
+    screen,
+    suggest,
+    train,
+    update,
+)
 from krrjax.support import shell
 
 app = typer.Typer(
@@ -16,6 +28,9 @@ app.command()(train.train)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(screen.screen)
+app.command()(explain.explain)
+app.command()(suggest.suggest)
+app.command()(update.update)
 app.command()(learning_curve.learning_curve)
 app.command()(explore.explore)
 app.command()(info.info)

@@ -25,7 +25,7 @@ def demo(
 
     import krrjax
     from krrjax.engine.runtime import describe_device
-    from krrjax.orbitals.xtb import HOW_TO_INSTALL, xtb_installed
+    from krrjax.orbitals.gfn2 import HOW_TO_INSTALL, xtb_installed
     from krrjax.studies.plots import parity_plot, save_figure
 
     molecules = krrjax.datasets.qm9_sample()

@@ -17,6 +17,7 @@ from krrjax.cli.options import (
     Unit,
     given_paths,
 )
+from krrjax.support.files import READY_MODEL
 from krrjax.support.shell import check_output, check_plot_format, note
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def evaluate(
     import numpy as np
 
     from krrjax.cli.inputs import open_model, read_checked
+    from krrjax.cli.labels import label_names
     from krrjax.cli.results import amount, report_tally
     from krrjax.molecules.labels import label_values
     from krrjax.studies.plots import parity_plot, save_figure, with_unit
@@ -63,7 +65,7 @@ def evaluate(
 
     reading = Reading(labels, unit, charge, smiles_column, name_column)
     bundle, possible = open_model(model, file, reading, coverage)
-    names = _label_names(bundle, target)
+    names = label_names(bundle, target)
 
     def references(molecules: "Molecules") -> np.ndarray:
         return np.column_stack([label_values(molecules, name) for name in names])
@@ -78,6 +80,12 @@ def evaluate(
     if tally.refused == tally.total:
         raise ValueError(f"No molecule could be predicted: {tally.first_reason}.")
     rows = np.delete(np.arange(len(given)), list(faults))
+    if (known := _seen_by_prior(bundle, molecules[rows], model == READY_MODEL)).any():
+        whose = "The ready model" if model == READY_MODEL else "The prior"
+        if known.all():
+            raise ValueError(f"{whose} was trained on all of these molecules. Give it others.")
+        note(f"{whose} was trained on {known.sum():,} of these molecules, which are left out.")
+        rows = rows[~known]
     reference, values = reference[rows], values[rows]
     covered = ((low[rows] <= reference) & (reference <= high[rows])).mean(axis=0)
     for column, name in enumerate(names):
@@ -100,26 +108,6 @@ def evaluate(
             panel.set_title(with_unit(name, own))
     save_figure(figure, plot)
     note(f"Wrote {plot}")
-
-
-def _label_names(bundle: "ModelBundle", given: list[str] | None) -> list[str]:
-    names = given or [name for name in bundle.target_names_ if name]
-    if len(set(names)) != len(bundle.headings) or len(names) != len(bundle.headings):
-        raise ValueError(
-            f"The model predicts {', '.join(bundle.headings)}. Give --target once for each, in "
-            "that order, with the label to compare it with."
-        )
-    known = [name.casefold() for name in bundle.headings]
-    if sorted(name.casefold() for name in names) == sorted(known):
-        # The model's own names, in whatever order they were typed.
-        return bundle.headings
-    for name, heading in zip(names, bundle.headings, strict=True):
-        if len(names) > 1 and name.casefold() in set(known) - {heading.casefold()}:
-            raise ValueError(
-                f"--target {name} is in the place of {heading}. Give the labels in the order "
-                f"{', '.join(bundle.headings)}."
-            )
-    return names
 
 
 def _common_unit(molecules: "Molecules", name: str, trained: str | None) -> str | None:
@@ -147,6 +135,14 @@ def _print_scores(reference: "np.ndarray", predicted: "np.ndarray", unit: str | 
     print(f"  R²        {f'{1 - squared / reference.var():.4f}' if varied else 'undefined'}")
 
 
+def _seen_by_prior(bundle: "ModelBundle", molecules: "Molecules", ready: bool) -> "np.ndarray":
+    import numpy as np
+
+    priors = [it.fitted_ if ready else getattr(it.fitted_, "prior", None) for it in bundle.models]
+    seen = [prior.has_seen(molecules) for prior in priors if prior]
+    return np.any([np.zeros(len(molecules), bool), *seen], axis=0)
+
+
 def _seen_in_training(bundle: "ModelBundle", molecules: "Molecules") -> int:
     import numpy as np
 
@@ -154,5 +150,5 @@ def _seen_in_training(bundle: "ModelBundle", molecules: "Molecules") -> int:
     from krrjax.molecules.grouping import held_out_groups
 
     training = bundle.models[0].molecules_
-    groups = held_out_groups(Molecules.concatenate([training, molecules]))
+    groups = held_out_groups(Molecules.concatenate([training.bare(), molecules.bare()]))
     return int(np.isin(groups[len(training) :], groups[: len(training)]).sum())

@@ -8,13 +8,17 @@ from typing import Annotated
 import typer
 
 from krrjax import __version__
-from krrjax.cli.options import Charge, Labels, NameColumn, Reading, SmilesColumn, Unit
+from krrjax.cli.options import Charge, Labels, NameColumn, Reading, SmilesColumn, Unit, model_path
 
 
 def info(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help="A model of krrjax or dpo, or molecules."),
+        typer.Argument(
+            metavar="[FILE]",
+            parser=model_path,
+            help="A model of krrjax or dpo, ready, or molecules.",
+        ),
     ] = None,
     labels: Labels = None,
     unit: Unit = None,

@@ -1,9 +1,11 @@
 """Open a command's inputs, with every check that can be made before the slow steps."""
 
+import os
+import re
+import string
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -12,19 +14,37 @@ import numpy as np
 from krrjax.cli.options import Reading
 from krrjax.models.bundle import ModelBundle
 from krrjax.models.loading import load
-from krrjax.molecules.checks import Faults
+from krrjax.molecules.checks import Faults, raise_first
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.labels import LEVEL_KEY, level_of_theory, property_name
-from krrjax.molecules.reading import all_records, holds_smiles, read, read_batches
+from krrjax.molecules.reading import all_records, holds_smiles, read, read_batches, read_each
 from krrjax.support.shell import note
 from krrjax.support.tables import Columns
-from krrjax.support.values import folded
 
 _SECONDS_BETWEEN_COUNTS = 15
 
+# A file, or typed SMILES.
+Source = Path | list[str]
+
+
+def queries(words: list[str]) -> Source:
+    """One file, or else SMILES that were typed."""
+    path = Path(words[0])
+    if len(words) == 1 and (os.path.lexists(path) or _looks_like_a_path(words[0])):
+        return path
+    if files := [word for word in words if _looks_like_a_path(word)]:
+        raise ValueError(f"Give one file, or SMILES alone. {files[0]} looks like a file.")
+    return words
+
+
+def _looks_like_a_path(word: str) -> bool:
+    # Of a SMILES' letters outside brackets, only these can be lower case.
+    return bool(
+        set(re.sub(r"\[.*?\]", "", word)) & (set(string.ascii_lowercase + "_~") - set("bcnopslr"))
+    )
+
 
 def open_model(
-    path: Path, file: Path, reading: Reading, coverage: float
+    path: Path, file: Source, reading: Reading, coverage: float
 ) -> tuple[ModelBundle, float | None]:
     """The model that will predict for `file`, and the coverage, or None if it has no intervals."""
     if not 0 < coverage < 1:
@@ -48,11 +68,21 @@ def has_intervals(bundle: ModelBundle, coverage: float) -> bool:
 
 
 def batches(
-    file: Path, reading: Reading, labelled: bool = True
+    file: Source, reading: Reading, labelled: bool = True
 ) -> Iterator[tuple[Molecules, Faults]]:
     """`read_batches`, with a count now and then. A file that cannot be read fails at once."""
     found = read_batches(file, **reading._asdict(), labelled=labelled)
     return _counted(chain([next(found)], found))
+
+
+def one_molecule(file: Source, reading: Reading, number: int | None) -> Molecules:
+    """The only molecule of a file, or that of this `number`, from 1."""
+    molecules, faults = read_each(file, **reading._asdict(), labelled=False)
+    if (number or 1) > len(molecules) or (number is None and len(molecules) > 1):
+        raise ValueError(f"There are {len(molecules):,} molecules. Choose one with --molecule.")
+    row = (number or 1) - 1
+    raise_first(molecules, {row: faults[row]} if row in faults else {})
+    return molecules[row]
 
 
 def read_checked(
@@ -75,35 +105,6 @@ def read_checked(
     return read(file, **reading._asdict())
 
 
-def with_one_level(molecules: Molecules, mix: bool) -> Molecules:
-    """Refuse several levels of theory, or forget them if they may `mix`."""
-    if mix:
-        kept = {key: values for key, values in molecules.properties.items() if key != LEVEL_KEY}
-        return replace(molecules, properties=kept)
-    if level := level_of_theory(molecules):
-        note(f"Level of theory: {level}")
-    return molecules
-
-
-def group_labels(molecules: Molecules, column: str) -> np.ndarray:
-    """The values of a label, or the names or SMILES, for `groups`. Each molecule needs one."""
-    values, faults = group_faults(molecules, column)
-    for row in faults:
-        raise ValueError(f"{molecules.describe(row)} has no {column} to group by. Give it one.")
-    return values
-
-
-def group_faults(molecules: Molecules, column: str) -> tuple[np.ndarray, Faults]:
-    """`group_labels`, with a reason in place of an error."""
-    own = {"name": molecules.names, "smiles": molecules.smiles}
-    if folded(column) in own.keys() - set(map(folded, molecules.properties)):
-        values = own[folded(column)]
-    else:
-        values = molecules.properties[property_name(molecules, column)]
-    blank = [row for row, value in enumerate(values.tolist()) if value != value or value == ""]
-    return values, dict.fromkeys(blank, f"it has no {column} to group by")
-
-
 def _counted(found: Iterator[tuple[Molecules, Faults]]) -> Iterator[tuple[Molecules, Faults]]:
     done, told = 0, time.monotonic()
     for batch, faults in found:
@@ -114,7 +115,9 @@ def _counted(found: Iterator[tuple[Molecules, Faults]]) -> Iterator[tuple[Molecu
         done += len(batch)
 
 
-def _holds_smiles(file: Path, reading: Reading) -> bool:
+def _holds_smiles(file: Source, reading: Reading) -> bool:
+    if isinstance(file, list):
+        return True
     # Looking would use up a pipe, and would parse all of a JSON file.
     if file.is_fifo() or ".json" in file.suffixes:
         return False

@@ -74,7 +74,8 @@ def learning_curve(
     inputs = options.given_paths(file, labels)
     table, plot, search = outputs(output, ["points.csv", "curves.png", "search.png"], inputs)
 
-    from krrjax.cli.inputs import group_labels, read_checked, with_one_level
+    from krrjax.cli.inputs import read_checked
+    from krrjax.cli.labels import group_labels, with_one_level
     from krrjax.molecules.container import Molecules
     from krrjax.molecules.labels import label_values, property_name
     from krrjax.studies.curve_plots import curve_plot, search_plot
@@ -147,7 +148,7 @@ def print_table(rows: list[list[str]]) -> None:
 def _estimator(name: ModelName, target: str, orbital: Orbital | None) -> Any:
     recipe = Recipe(name, KernelName.AUTO, None, None, {}, cv=5, solver=Solver.AUTO, embed=False)
     orbitals = [orbital] if orbital and name == ModelName.ORBITAL else []
-    return recipe.estimators([target], orbitals)[0]
+    return recipe.estimators([target], orbitals)[0][0]
 
 
 def _remarks(curve: "Curve", wanted: float | None, unit: str | None) -> list[str]:

@@ -9,6 +9,13 @@ from typing import Annotated, NamedTuple, TypeAlias
 import typer
 
 from krrjax.support import shell
+from krrjax.support.files import READY_MODEL
+
+
+def model_path(text: str) -> Path:
+    """A file that is itself called ready is reached as ./ready."""
+    return READY_MODEL if text == "ready" else Path(text)
+
 
 DataFile = Annotated[
     Path,
@@ -16,7 +23,16 @@ DataFile = Annotated[
         metavar="FILE", help="Structures, program outputs or SMILES: a file, folder or archive."
     ),
 ]
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `krrjax train`.")]
+Queries = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE", help="As for train; or SMILES, typed in place of a file."),
+]
+ModelPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL", parser=model_path, help="A file from `krrjax train`, or the word ready."
+    ),
+]
 Labels = Annotated[
     Path | None,
     typer.Option(help="A table of labels, joined to FILE by name."),

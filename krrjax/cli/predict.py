@@ -8,10 +8,10 @@ import typer
 from krrjax.cli.options import (
     Charge,
     Coverage,
-    DataFile,
     Labels,
     ModelPath,
     NameColumn,
+    Queries,
     Reading,
     SmilesColumn,
     given_paths,
@@ -21,7 +21,7 @@ from krrjax.support.shell import check_output
 
 def predict(
     model: ModelPath,
-    file: DataFile,
+    words: Queries,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the CSV here, not to the screen.")
     ] = None,
@@ -37,14 +37,15 @@ def predict(
     reason in the status column. One that is unlike the training set is marked there too.
     """
     if output:
-        check_output(output, given_paths(model, file, labels))
+        check_output(output, given_paths(model, Path(words[0]), labels))
 
-    from krrjax.cli.inputs import batches, open_model
+    from krrjax.cli.inputs import batches, open_model, queries
     from krrjax.cli.results import prediction_cells, report_tally
     from krrjax.models.results import prediction_header
     from krrjax.studies.screening import Tally, predict_batch
     from krrjax.support.tables import csv_writer
 
+    file = queries(words)
     reading = Reading(labels, None, charge, smiles_column, name_column)
     bundle, possible = open_model(model, file, reading, coverage)
     found, tally = batches(file, reading, labelled=False), Tally()

@@ -53,10 +53,14 @@ class Recipe:
     solver: Solver
     embed: bool
     new_conformers: bool = False
+    relax: bool = True
+    prior: Any = None
 
-    def estimators(self, targets: list[str], orbitals: list[Orbital]) -> list[Any]:
-        """One unfitted estimator for each target."""
-        shared = {
+    def estimators(
+        self, targets: list[str], orbitals: list[Orbital]
+    ) -> list[tuple[Any, list[int]]]:
+        """Unfitted estimators, each with the positions of the targets that it learns."""
+        shared: dict[str, Any] = {
             "cv": self.cv,
             "solver": self.solver.value,
             "embed": self.embed,
@@ -71,9 +75,13 @@ class Recipe:
             if orbitals and len(orbitals) != len(targets):
                 raise ValueError("Give --orbital once for each --target, in the same order.")
             chosen = orbitals or [orbital_of(target) for target in targets]
-            return [krrjax.OrbitalModel(orbital=one.value, **shared) for one in chosen]
-        if orbitals:
-            raise ValueError("--orbital goes with --model orbital.")
+            shared |= {"relax": self.relax, "prior": self.prior}
+            names = [one.value for one in chosen]
+            if 1 < len(names) == len(set(names)):
+                return [(krrjax.OrbitalModel(names, **shared), list(range(len(names))))]
+            return [(krrjax.OrbitalModel(name, **shared), [at]) for at, name in enumerate(names)]
+        if orbitals or self.prior or not self.relax:
+            raise ValueError("Each of --orbital, --prior and --no-relax goes with --model orbital.")
         if self.rhos and self.model == ModelName.COULOMB:
             raise ValueError("--rho2 and --rho3 belong to MBTR, not to --model coulomb.")
         descriptor = {
@@ -83,9 +91,25 @@ class Recipe:
         }[self.model]
         grid = {"sigmas": self.sigmas, "lams": self.lams, "rhos": self.rhos or None}
         return [
-            krrjax.KernelRidgeCV(self.kernel.value, descriptor=descriptor(), **grid, **shared)
-            for _ in targets
+            (
+                krrjax.KernelRidgeCV(self.kernel.value, descriptor=descriptor(), **grid, **shared),
+                [at],
+            )
+            for at in range(len(targets))
         ]
+
+    @property
+    def embedding(self) -> int:
+        """The recipe for geometries from SMILES, or 0 for any."""
+        from krrjax.molecules.embedding import FORCE_FIELD, RELAXED
+
+        return 0 if self.model != ModelName.ORBITAL else RELAXED if self.relax else FORCE_FIELD
+
+
+def names_an_orbital(target: str) -> bool:
+    return bool(_ORBITAL_WORD.search(target.casefold())) and not _OTHER_LEVEL.search(
+        target.casefold()
+    )
 
 
 def orbital_of(target: str) -> Orbital:

@@ -1,6 +1,7 @@
 """Predictions as the columns of a table, and figures as text."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,30 @@ def report_tally(tally: Tally) -> None:
             f"Extrapolated for {tally.extrapolations:,} of {tally.total:,} molecules, which are "
             "unlike the training set. Their intervals promise nothing."
         )
+
+
+def report(model: Any) -> None:
+    """A model that was just trained: each target's error, and the settings."""
+    for at, (name, unit) in enumerate(zip(model.headings, model.target_units_, strict=True)):
+        values = model.fitted_.training.targets.values[:, at]
+        values = values[np.isfinite(values)]
+        error, spread = model.held_out_mae_[at], model.held_out_mae_se_[at]
+        trivial = abs(values - values.mean()).mean() if len(values) else math.nan
+        print(
+            f"{name}: held-out MAE {amount(error, unit)} ± {amount(spread, None, 2)} "
+            f"(guessing the mean: {amount(trivial, unit)})"
+        )
+        if hasattr(model, "prior_mae_"):
+            print(f"  The prior alone, less one constant: {amount(model.prior_mae_[at], unit)}")
+        if error + spread >= trivial:
+            print("  That is no better than guessing the mean. Check the labels, or add molecules.")
+    if hasattr(model, "orbital"):
+        chosen = f"{', '.join(np.atleast_1d(model.orbital))} orbital, {model.n_iter_} steps"
+    else:
+        values = {"sigma": model.sigma_, "lam": model.lam_, **getattr(model, "rho_", {})}
+        settings = ", ".join(f"{key} {value:.3g}" for key, value in values.items())
+        chosen = f"{model.kernel_} kernel, {settings}"
+    print(f"  {chosen}, {model.solver_} solver", flush=True)
 
 
 def amount(value: float | None, unit: str | None, digits: int = 3) -> str:

@@ -24,7 +24,9 @@ Line = tuple[str, str]
 _GEOMETRIES = {
     "supplied": "supplied; SMILES are refused",
     "embedded": "embedded; SMILES and structures are both embedded afresh",
+    "either": "supplied ones as they are, and SMILES embedded",
 }
+_RECIPES = {1: "MMFF94", 2: "MMFF94s with flat links", 3: "MMFF94s with flat links, then xTB"}
 
 
 def model_summary(path: Path) -> list[Line]:
@@ -41,7 +43,10 @@ def _model_lines(file: ModelFile) -> Iterator[Line]:
         return
     settings = file.settings
     orbital = settings["parameters"]["orbital"] if file.kind == "OrbitalModel" else None
-    yield "Model", f"{file.kind} of the {orbital}" if orbital else file.kind
+    yield (
+        "Model",
+        f"{file.kind} of the {', '.join(np.atleast_1d(orbital))}" if orbital else file.kind,
+    )
     targets = zip(settings["targets"], settings["units"], settings["held_out_mae"], strict=True)
     for name, unit, error in targets:
         title = f"{name or 'unnamed'} ({unit or 'no unit recorded'})"
@@ -66,8 +71,13 @@ def _kernel_lines(file: ModelFile) -> Iterator[Line]:
         yield "Elements", symbol_list(np.unique(numbers))
         yield "States", "; ".join(describe_state(*it) for it in settings["domain"]["states"])
         yield "Geometry", _GEOMETRIES[settings["domain"]["geometry"]]
+        if settings["domain"]["geometry"] != "supplied":
+            yield "Embedding", _RECIPES[settings["domain"]["recipe"]]
         if level := settings["domain"]["level"]:
             yield "Level of theory", level
+        if "heads" in settings:
+            yield from _orbital_lines(file)
+            return
         descriptor = settings["descriptor"]
         arguments = _assignments(descriptor.get("arguments", {}))
         yield "Descriptor", f"{descriptor.get('class', descriptor['package'])}({arguments})"
@@ -76,6 +86,12 @@ def _kernel_lines(file: ModelFile) -> Iterator[Line]:
     chosen = _assignments({"sigma": settings["kernel"]["sigma"], "lam": settings["lam"]})
     yield "Kernel", f"{settings['kernel']['name']}, {chosen}"
     yield "Intervals", f"calibrated on {len(file.arrays['calibration.scores']):,} held-out rows"
+
+
+def _orbital_lines(file: ModelFile) -> Iterator[Line]:
+    if file.settings["prior"]:
+        yield "Prior", f"an orbital model of {len(file.arrays['prior.labels']):,} molecules"
+    yield "Intervals", f"calibrated on {len(file.arrays['scores.0']):,} held-out rows"
 
 
 def _assignments(values: dict[str, Any]) -> str:

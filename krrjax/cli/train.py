@@ -3,11 +3,13 @@
 import os
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import krrjax
 from krrjax.cli.options import (
     Charge,
     DataFile,
@@ -20,14 +22,20 @@ from krrjax.cli.options import (
     SmilesColumn,
     Unit,
     given_paths,
+    model_path,
 )
-from krrjax.cli.recipe import KernelName, ModelName, Orbital, Recipe, Solver, number_list
+from krrjax.cli.recipe import (
+    KernelName,
+    ModelName,
+    Orbital,
+    Recipe,
+    Solver,
+    names_an_orbital,
+    number_list,
+)
 from krrjax.support.shell import check_output, note
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from krrjax.molecules.container import Molecules
+_FEW = 500
 
 
 def _grid(what: str) -> Any:
@@ -44,9 +52,23 @@ def train(
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     model: Annotated[
-        ModelName,
-        typer.Option("--model", "--descriptor", case_sensitive=False, help="The kind of model."),
-    ] = ModelName.MBTR,
+        ModelName | None,
+        typer.Option(
+            "--model",
+            "--descriptor",
+            case_sensitive=False,
+            help="The kind of model. Default: mbtr, or orbital with --prior.",
+        ),
+    ] = None,
+    prior: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="MODEL", parser=model_path, help="Adapt this orbital model, or the ready one."
+        ),
+    ] = None,
+    relax: Annotated[
+        bool, typer.Option(help="For --model orbital: let xTB relax geometries from SMILES.")
+    ] = True,
     embed: Annotated[
         bool,
         typer.Option("--embed", help="Train on force-field geometries, to predict from SMILES."),
@@ -84,13 +106,14 @@ def train(
 ) -> None:
     """Tune and train a model, and save it.
 
-    Prints the held-out error. Each target is tuned on its own.
+    Prints the held-out error. Each target is tuned on its own, but an orbital model learns HOMO,
+    LUMO and gap together.
     """
-    check_output(output, given_paths(file, labels))
-    _refuse_to_replace_data(output)
+    check_output(output, given_paths(file, labels, prior))
+    refuse_to_replace_data(output)
     widths = {"rho2": number_list("--rho2", rho2), "rho3": number_list("--rho3", rho3)}
     recipe = Recipe(
-        model=model,
+        model=model or (ModelName.ORBITAL if prior else ModelName.MBTR),
         kernel=kernel,
         sigmas=number_list("--sigmas", sigmas),
         lams=number_list("--lams", lams, or_zero=True),
@@ -99,10 +122,16 @@ def train(
         solver=solver,
         embed=embed,
         new_conformers=new_conformers,
+        relax=relax,
+        prior=prior and krrjax.load(prior),
     )
     estimators = recipe.estimators(target, orbital or [])
 
-    from krrjax.cli.inputs import has_intervals, read_checked, with_one_level
+    import numpy as np
+
+    from krrjax.cli.inputs import has_intervals, read_checked
+    from krrjax.cli.labels import columns_and_groups, with_one_level
+    from krrjax.cli.results import report
     from krrjax.cli.skipping import read_usable
     from krrjax.engine.runtime import describe_device
     from krrjax.models.bundle import ModelBundle
@@ -110,35 +139,43 @@ def train(
     from krrjax.molecules.labels import LEVEL_KEY
 
     reading = Reading(labels, unit, charge, smiles_column, name_column)
+    together = len(estimators) < len(target)
+    checked = partial(
+        columns_and_groups, targets=target, group_by=group_by, together=together, folds=cv
+    )
     if skip_refused:
-        molecules = read_usable(file, reading, target, group_by, recipe)
+        molecules = read_usable(file, reading, target, group_by, recipe, together)
     else:
-        molecules = read_checked(file, reading, lambda table: _columns(table, target, group_by, cv))
+        molecules = read_checked(file, reading, checked)
     molecules = with_one_level(molecules, mix_levels)
-    columns, groups = _columns(molecules, target, group_by, cv)
+    columns, groups = checked(molecules)
     note(f"Training on {len(molecules):,} molecules. Device: {describe_device()}")
-    molecules = training_molecules(molecules, embed=embed)[0]
+    if not prior and len(molecules) <= _FEW and all(map(names_an_orbital, target)):
+        note("For so few orbital energies, --prior ready usually gives a far lower error.")
+    molecules = training_molecules(molecules, embed=embed, recipe=recipe.embedding)[0]
     level = {key: it for key, it in molecules.properties.items() if key == LEVEL_KEY}
     fitted: list[Any] = []
     try:
-        for estimator, (name, values) in zip(estimators, columns.items(), strict=True):
-            # The model takes its target's name and unit from the one label that is left.
-            labelled = replace(molecules, properties={name: values} | level)
-            fitted.append(estimator.fit(labelled, values, groups=groups))
-        _save(fitted, output)
+        for estimator, places in estimators:
+            own = dict(list(columns.items())[at] for at in places)
+            # The model takes its targets' names and units from the labels that are left.
+            labelled = replace(molecules, properties=own | level)
+            values = np.column_stack(list(own.values()))
+            fitted.append(estimator.fit(labelled, values if together else values[:, 0], groups))
+        save(fitted, output)
     except Exception:
         if fitted:
             _rescue(fitted)
         raise
-    for one, values in zip(fitted, columns.values(), strict=True):
-        _report(one, values)
+    for one in fitted:
+        report(one)
     has_intervals(ModelBundle(fitted), 0.9)
     if unitless := [name for name in columns if name not in molecules.units]:
         note(f"No unit is recorded for {', '.join(unitless)}; --unit gives one.")
     note(f"Wrote {output}")
 
 
-def _refuse_to_replace_data(output: Path) -> None:
+def refuse_to_replace_data(output: Path) -> None:
     """A slip of the shell's completion must not put a model in the place of a data file."""
     from krrjax.cli.info import is_model_file
 
@@ -146,31 +183,12 @@ def _refuse_to_replace_data(output: Path) -> None:
         raise ValueError(f"{output} exists and is not a model. Remove it, or choose another name.")
 
 
-def _columns(
-    molecules: "Molecules", targets: list[str], group_by: str | None, folds: int
-) -> "tuple[dict[str, np.ndarray], np.ndarray | None]":
-    """The values of each target under the file's spelling of its name, and the groups."""
-    from krrjax.cli.inputs import group_labels
-    from krrjax.molecules.labels import label_values, property_name
-
-    columns = {property_name(molecules, name): label_values(molecules, name) for name in targets}
-    if len(columns) < len(targets):
-        raise ValueError("--target names the same label twice. Give each once.")
-    groups = None if group_by is None else group_labels(molecules, group_by)
-    count = len(molecules) if groups is None else len(set(groups.tolist()))
-    if count < folds:
-        what = "molecules" if groups is None else f"values of {group_by}"
-        raise ValueError(
-            f"Tuning with {folds} folds needs at least {folds} {what}, and the file has {count}. "
-            "Give more data, or fewer folds with --cv."
-        )
-    return columns, groups
-
-
-def _save(fitted: list[Any], path: Path) -> None:
+def save(fitted: list[Any], path: Path) -> None:
     from krrjax.models.bundle import ModelBundle
 
-    (fitted[0] if len(fitted) == 1 else ModelBundle(fitted)).save(path)
+    (fitted[0] if len(fitted[0].target_names_) == len(fitted) == 1 else ModelBundle(fitted)).save(
+        path
+    )
 
 
 def _rescue(fitted: list[Any]) -> None:
@@ -181,27 +199,9 @@ def _rescue(fitted: list[Any]) -> None:
         return
     os.close(descriptor)
     try:
-        _save(fitted, Path(name))
+        save(fitted, Path(name))
     except (ValueError, MemoryError, OSError):
         Path(name).unlink()
         return
-    note(
-        f"Kept the finished model of {', '.join(one.target_names_[0] for one in fitted)} in {name}"
-    )
-
-
-def _report(model: Any, values: "np.ndarray") -> None:
-    from krrjax.cli.results import amount
-
-    (name,), (unit,), (error,) = model.target_names_, model.target_units_, model.held_out_mae_
-    trivial, (spread,) = abs(values - values.mean()).mean(), model.held_out_mae_se_
-    print(
-        f"{name}: held-out MAE {amount(error, unit)} ± {amount(spread, None, 2)} "
-        f"(guessing the mean: {amount(trivial, unit)})"
-    )
-    if error + spread >= trivial:
-        print("  That is no better than guessing the mean. Check the labels, or add molecules.")
-    chosen = {"sigma": model.sigma_, "lam": model.lam_, **getattr(model, "rho_", {})}
-    settings = ", ".join(f"{key} {value:.3g}" for key, value in chosen.items())
-    orbital = f"{model.orbital} orbital, " if hasattr(model, "orbital") else ""
-    print(f"  {orbital}{model.kernel_} kernel, {settings}, {model.solver_} solver", flush=True)
+    targets = ", ".join(it for one in fitted for it in one.headings)
+    note(f"Kept the finished model of {targets} in {name}")

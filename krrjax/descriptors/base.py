@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from krrjax.engine.features import Features, dense_centre, dense_features, side_by_side
 from krrjax.molecules.checks import Faults, valid_molecules
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.elements import NUMBERS, symbol_list
+from krrjax.molecules.domain import checked_species, element_faults
 
 
 class Columns(NamedTuple):
@@ -73,31 +73,11 @@ class Descriptor(TransformerMixin, BaseEstimator, ABC):
 
     def faults(self, molecules: Molecules) -> Faults:
         """The molecules with an element that the descriptor was not fitted for."""
-        absent = np.setdiff1d(list(NUMBERS.values()), self.species_)
-        unknown = np.flatnonzero(np.isin(molecules.numbers, absent))
-        known = symbol_list(self.species_)
-        return {
-            int(owner): f"it has the element {symbol_list([number])}, which training never saw "
-            f"(only {known}); train on molecules that have it"
-            for owner, number in zip(
-                molecules.owners()[unknown], molecules.numbers[unknown], strict=True
-            )
-        }
+        return element_faults(molecules, self.species_)
 
     def fit_species(self, molecules: Molecules, species: Sequence[Any] | None) -> None:
         """Take the elements that were given, or else those of the molecules."""
-        if species is None:
-            self.species_ = np.unique(molecules.numbers)
-            return
-        numbers = [NUMBERS.get(element, element) for element in species]
-        if not numbers or not set(numbers) <= set(NUMBERS.values()):
-            raise ValueError(f"species must be element symbols or atomic numbers: {species!r}.")
-        self.species_ = np.unique(numbers)
-        if len(missing := np.setdiff1d(molecules.numbers, self.species_)):
-            raise ValueError(
-                f"species lacks {symbol_list(missing)}, which the training molecules have. "
-                "List every element that the model is to accept."
-            )
+        self.species_ = checked_species(molecules, species)
 
 
 class GivenFeatures(Descriptor):

@@ -42,9 +42,6 @@ class Layout:
 
     def __init__(self, molecules: Molecules, species: np.ndarray, weights: Any = None) -> None:
         self.molecules, self.weights, count = molecules, weights, len(species)
-        job = f"MBTR for {len(molecules):,} molecules of {count} elements"
-        remedy = "Leave out molecules with rare elements."
-        memory.require(4 * len(molecules) * block_count(3, count), job, remedy, on_host=True)
         places = np.searchsorted(species, np.arange(species[-1] + 1))[molecules.numbers]
         places += count * molecules.owners()
         counts = np.bincount(places, minlength=count * len(molecules)).reshape(-1, count)
@@ -100,7 +97,11 @@ class Layout:
     def _formula_slots(self, order: int) -> np.ndarray:
         """Each block's place among those of a formula's own elements, or −1 if it is empty."""
         if order not in self._slots:
-            members = block_elements(order, self.formulas.shape[1])
+            rows, count = len(self.molecules), self.formulas.shape[1]
+            job = f"MBTR for {rows:,} molecules of {count} elements"
+            remedy = "Leave out molecules with rare elements" + ", or use terms=[2]" * (order == 3)
+            memory.require(4 * rows * block_count(order, count), job, f"{remedy}.", on_host=True)
+            members = block_elements(order, count)
             needed = (members[:, :, None] == members[:, None, :]).sum(axis=2)
             at_hand = self.formulas[:, members]
             places = np.cumsum((at_hand > 0).all(axis=2), axis=1, dtype=np.int32) - 1

@@ -1,4 +1,5 @@
-"""MBTR weighted by where an orbital sits, beside a few numbers that say what kind it is."""
+"""The features of orbital models of format 1: MBTR weighted by where the orbital sits, beside a
+few numbers that say what kind it is. Such a model is loaded, and never fitted."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -6,13 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from krrjax.descriptors.base import Columns, Descriptor, Group
+from krrjax.descriptors.base import Descriptor
 from krrjax.descriptors.layout import Layout
 from krrjax.descriptors.mbtr import MBTR
 from krrjax.engine.features import Features, dense_features
 from krrjax.molecules.container import Molecules
-from krrjax.orbitals.levels import LevelSet, present_elements
-from krrjax.orbitals.single_point import TRAITS, Levels, damped_coulomb
+from krrjax.orbitals.levels import TRAITS, Levels, LevelSet, damped_coulomb, present_elements
 
 ORBITAL_ARRAYS = ("shares", "traits", "summaries", "estimates")
 SUMMARIES = (
@@ -33,8 +33,6 @@ _MBTR: dict[str, Any] = {
     "power": 0.5,
     "scaling": "spread",
 }
-# A summary that varies less than this over the training set holds only numerical noise.
-_LEAST_SPREAD = 1e-3
 _MOLECULES_AT_ONCE = 1024
 
 
@@ -128,7 +126,7 @@ class _WeightedMBTR(MBTR):
 
 
 class OrbitalMBTR(Descriptor):
-    """The descriptor inside `OrbitalModel`. It takes `OrbitalMolecules`.
+    """It takes `OrbitalMolecules`.
 
     Args:
         sides: "homo", "lumo" or both, as in the molecules.
@@ -136,6 +134,11 @@ class OrbitalMBTR(Descriptor):
             summary: "homo k3", "lumo xTB gap". Default: 1.
         species: The elements that the molecules have traits for. Default: those in training.
     """
+
+    term_scales_: np.ndarray
+    trait_scales_: np.ndarray
+    summary_scales_: np.ndarray
+    summary_means_: np.ndarray
 
     def __init__(
         self,
@@ -148,18 +151,7 @@ class OrbitalMBTR(Descriptor):
         self.species = species
 
     def fit_checked(self, data: Molecules) -> Self:
-        molecules = _with_orbitals(data)
-        self.fit_species(molecules, self.species)
-        fitted = [self._new_mbtr(side).fit_checked(data) for side in range(len(self.sides))]
-        self.term_scales_ = np.array([mbtr.scales_ for mbtr in fitted])
-        spreads = np.sqrt(molecules.traits.var(axis=0).sum(axis=1))
-        self.trait_scales_ = 1 / np.where(spreads > _LEAST_SPREAD, spreads, 1)
-        spreads = molecules.summaries.std(axis=0)
-        self.summary_scales_ = len(SUMMARIES) ** -0.5 / np.where(
-            spreads > _LEAST_SPREAD, spreads, 1
-        )
-        self.summary_means_ = molecules.summaries.mean(axis=0)
-        return self
+        raise ValueError("This descriptor only serves saved models. Fit an OrbitalModel.")
 
     def transform(self, X: Any) -> np.ndarray:
         terms = [self._mbtr(side).transform(X) for side in range(len(self.sides))]
@@ -170,22 +162,9 @@ class OrbitalMBTR(Descriptor):
         parts = {side: self._mbtr(k).features(molecules, p) for k, side in enumerate(self.sides)}
         return parts | {"electronic": dense_features(electronic, np.zeros(electronic.shape[1]))}
 
-    def weight_groups(self, molecules: Molecules) -> dict[str, Group]:
-        """Features by key of `weights`. Weights for single blocks only add noise here."""
-        rows, electronic = np.arange(len(molecules)), self._electronic(molecules)
-        groups = {name: [Columns(rows, values)] for name, values in electronic.items()}
-        for index, side in enumerate(self.sides):
-            blocks = self._mbtr(index).weight_groups(molecules, most_blocks=0)
-            groups |= {f"{side} {name}": group for name, group in blocks.items()}
-        return groups
-
-    def _new_mbtr(self, side: int) -> _WeightedMBTR:
-        mbtr = _WeightedMBTR(**_MBTR)
-        mbtr.side = side
-        return mbtr
-
     def _mbtr(self, side: int) -> _WeightedMBTR:
-        mbtr, prefix = self._new_mbtr(side), f"{self.sides[side]} "
+        mbtr, prefix = _WeightedMBTR(**_MBTR), f"{self.sides[side]} "
+        mbtr.side = side
         mbtr.species_, mbtr.scales_ = self.species_, self.term_scales_[side]
         own = ((name, value) for name, value in (self.weights or {}).items() if prefix in name)
         mbtr.weights = {name.removeprefix(prefix): value for name, value in own}

@@ -11,7 +11,7 @@ from krrjax.descriptors.mbtr import MBTR
 from krrjax.descriptors.orbital import ORBITAL_ARRAYS, SUMMARIES, OrbitalMBTR, OrbitalMolecules
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.faults import MAX_ATOMS
-from krrjax.orbitals.single_point import TRAITS
+from krrjax.orbitals.levels import TRAITS
 from krrjax.support.modelfile import ModelFile
 
 _CLASSES = {"MBTR": MBTR, "CoulombMatrix": CoulombMatrix, "OrbitalMBTR": OrbitalMBTR}
@@ -64,8 +64,10 @@ def molecule_arrays(molecules: Molecules) -> dict[str, np.ndarray]:
     return {f"molecules.{name}": getattr(molecules, name) for name in own}
 
 
-def stored_molecules(file: ModelFile, descriptor: Descriptor, count: int) -> Molecules:
-    """The `count` training molecules of a model file, checked against its descriptor."""
+def stored_molecules(
+    file: ModelFile, species: np.ndarray, count: int, descriptor: Descriptor | None = None
+) -> Molecules:
+    """The `count` training molecules of a model file, checked against its elements."""
     domain, sizes = file.settings["domain"], file.array("molecules.sizes", count, kind="i")
     atoms = int(sizes.sum())
     fields = {
@@ -74,13 +76,13 @@ def stored_molecules(file: ModelFile, descriptor: Descriptor, count: int) -> Mol
         "positions": file.array("molecules.positions", atoms, 3),
         "charges": file.array("molecules.charges", count, finite=False),
         "multiplicities": file.array("molecules.multiplicities", count, finite=False),
-        "geometry": domain["geometry"],
+        "geometry": "embedded" if domain["geometry"] == "embedded" else "supplied",
         "recipe": domain["recipe"],
         **file.settings["molecules"],
     }
     if not 0 < sizes.min() <= sizes.max() <= MAX_ATOMS:
         raise ValueError("a molecule is empty or too large")
-    if not np.isin(fields["numbers"], descriptor.species_).all():
+    if not np.isin(fields["numbers"], species).all():
         raise ValueError("a molecule has an element that its descriptor lacks")
     if not isinstance(descriptor, OrbitalMBTR):
         return Molecules(**fields)

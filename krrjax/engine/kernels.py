@@ -78,7 +78,7 @@ class Matern32(Kernel):
 
     def from_distances(self, distances: Any, left: Any, right: Any) -> jax.Array:
         # The floor keeps the square root's gradient finite at zero distance.
-        r = jnp.sqrt(jnp.maximum(3 * self._scaled(distances), 1e-300))
+        r = jnp.sqrt(jnp.maximum(3 * self._scaled(distances), 1e-30))
         return (1 + r) * jnp.exp(-r)
 
 

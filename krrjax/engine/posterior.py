@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from krrjax.engine import memory
-from krrjax.engine.cholesky import Factor
+from krrjax.engine.cholesky import Factor, subtract_outer
 from krrjax.engine.devices import Devices
 from krrjax.engine.direct import true_residual
 from krrjax.engine.features import Features, Tile, in_steps, pad_rows
@@ -89,6 +89,26 @@ class Posterior:
             explained = sum(jnp.square(part).sum(axis=1) for part in whitened)
             found[rows] = np.asarray(self.kernel.diagonal(tile) - explained)[: len(rows)]
         return np.maximum(found, 0)
+
+    @float64()
+    def covariance(self, queries: Features) -> np.ndarray:
+        """The posterior's, shape (q, q). Its diagonal is `variance`."""
+        factor, size, found = (
+            self.factor(),
+            self._query_size(queries),
+            np.empty((len(queries),) * 2),
+        )
+        made = []
+        for rows in in_steps(queries.packed_rows(size), size):
+            tile = queries.tile(rows, size, self.kernel.p)
+            made.append(
+                (rows, tile, factor.whiten([self.kernel.tile(tile, it) for it in self.tiles]))
+            )
+            for others, other, whitened in made:
+                left = subtract_outer(self.kernel.tile(tile, other), made[-1][2], whitened)
+                part = np.asarray(left)[: len(rows), : len(others)]
+                found[np.ix_(rows, others)], found[np.ix_(others, rows)] = part, part.T
+        return found
 
     @float64()
     def residual(self, targets: np.ndarray) -> float:

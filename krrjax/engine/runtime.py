@@ -33,6 +33,8 @@ class Tiling:
         products: Products of two tiles in one call of a factorisation.
         l1_block: Columns of an L1 distance tile that one inner loop covers; 0 for a card's way.
         pairs: Pairs of atoms in one batch of a descriptor.
+        molecules: Places in one block of the orbital model.
+        cells: Elements of Hamiltonians to work on at once; 0 for one molecule at a time.
     """
 
     tile: int
@@ -40,10 +42,20 @@ class Tiling:
     products: int
     l1_block: int
     pairs: int
+    molecules: int
+    cells: int
 
 
-CPU_TILING = Tiling(1024, (32, 16, 8, 6, 5, 4, 3, 2, 1), products=2, l1_block=128, pairs=2**15)
-GPU_TILING = Tiling(8192, (16, 4), products=1, l1_block=0, pairs=2**20)
+CPU_TILING = Tiling(
+    1024,
+    (32, 16, 8, 6, 5, 4, 3, 2, 1),
+    products=2,
+    l1_block=128,
+    pairs=2**15,
+    molecules=64,
+    cells=0,
+)
+GPU_TILING = Tiling(8192, (16, 4), products=1, l1_block=0, pairs=2**20, molecules=512, cells=2**21)
 
 # Products go to cuBLAS. XLA would otherwise try many variants of each program on the card, which
 # for an L1 distance takes minutes.

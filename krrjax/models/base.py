@@ -4,16 +4,16 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from krrjax.descriptors.base import Descriptor, GivenFeatures
 from krrjax.engine.kernels import kernel_class
 from krrjax.models import inputs
-from krrjax.models.baselines import XtbBaseline
 from krrjax.models.fitted import Fitted
 from krrjax.models.records import record
 from krrjax.models.results import Assessment, Predictor
+from krrjax.models.updating import joined
 from krrjax.molecules.checks import as_molecules
 from krrjax.support.files import PathLike
 from krrjax.support.modelfile import ModelFile, write_model_file
@@ -37,7 +37,7 @@ class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
         target_names_, target_units_: One for each target; None where unknown.
     """
 
-    fitted_: Fitted
+    fitted_: Any
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fitted_")
@@ -49,7 +49,8 @@ class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
         After a well-conditioned Cholesky solve it is computed on first use, from a pass over K.
         """
         check_is_fitted(self)
-        fitted = self.fitted_
+        if not isinstance(fitted := self.fitted_, Fitted):
+            raise AttributeError("An orbital model has no residual_: it solves no one system.")
         if (residual := fitted.solve.residual) is None:
             targets = fitted.training.targets.values - fitted.baseline.predict(fitted.training.data)
             residual = fitted.posterior.residual(targets)
@@ -59,6 +60,13 @@ class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _assess(self, data: Any, coverage: float | None, strict: bool) -> Assessment:
         return self.fitted_.assess(data, coverage, strict=strict)
 
+    def update(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """A new model with the same parameters, of this one's labels and then these."""
+        model = clone(self).fit(*joined(self, self._queries(X), y, groups))
+        if hasattr(self, "feature_names_in_"):
+            model.feature_names_in_ = self.feature_names_in_
+        return model
+
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that `krrjax.load` opens on any machine."""
         write_model_file(path, self.record())
@@ -66,15 +74,26 @@ class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
     def record(self) -> ModelFile:
         """What `save` writes. A user's subclass is saved as the estimator that it extends."""
         check_is_fitted(self)
-        kind = next(it for it in type(self).__mro__ if it.__module__.startswith("krrjax."))
-        parameters = {name: getattr(self, name) for name in kind().get_params(deep=False)}
-        return record(
-            kind.__name__, parameters, self.fitted_, getattr(self, "feature_names_in_", None)
-        )
+        columns = getattr(self, "feature_names_in_", None)
+        return record(self._kind().__name__, self.own_parameters(), self.fitted_, columns)
+
+    def own_parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._kind()().get_params(deep=False)}
+
+    def _kind(self) -> type:
+        return next(it for it in type(self).__mro__ if it.__module__.startswith("krrjax."))
+
+    def adopt_labels(self, fitted: Any) -> None:
+        """The attributes that every kind of fitted model has."""
+        self.fitted_, self.calibration_, training = fitted, fitted.calibration, fitted.training
+        self.held_out_mae_, self.held_out_mae_se_, self.outliers_ = fitted.scores
+        self.target_names_, self.target_units_ = training.targets.names, training.targets.units
+        if training.domain:
+            self.domain_, self.molecules_ = training.domain, training.data
 
     def adopt(self, fitted: Fitted) -> Self:
         """Become this fitted model, with its parts under the names that users know."""
-        self.fitted_ = fitted
+        self.adopt_labels(fitted)
         posterior, targets = fitted.posterior, fitted.training.targets
         self.kernel_, self.sigma_, self.lam_ = (
             posterior.kernel.name,
@@ -82,25 +101,20 @@ class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
             posterior.lam,
         )
         self.dual_coef_ = posterior.weights[:, 0 if targets.flat else slice(len(targets.names))]
-        self.intercept_, self.calibration_ = fitted.baseline.intercept, fitted.calibration
-        self.held_out_mae_, self.held_out_mae_se_, self.outliers_ = fitted.scores
+        self.intercept_ = fitted.baseline.intercept
         self.solver_, self.matrix_bytes_, self.n_iter_, _ = fitted.solve
-        self.target_names_, self.target_units_ = targets.names, targets.units
         self.descriptor_ = fitted.descriptor if fitted.training.domain else None
-        if fitted.training.domain:
-            self.domain_, self.molecules_ = fitted.training.domain, fitted.training.data
         if fitted.tuning:
             self.sigmas_, self.lams_, self.cv_mae_, self.tuning_rows_ = fitted.tuning[:4]
             self.tuning_seconds_, self.fit_seconds_ = fitted.tuning[4:]
             self.rho_ = fitted.descriptor.widths()
-        if isinstance(xtb := fitted.baseline, XtbBaseline):
-            self.corrections_, self.label_scale_ = xtb.corrections, xtb.label_scale
-            self.xtb_seconds_ = xtb.seconds
         return self
 
     def _queries(self, X: Any) -> Any:
         check_is_fitted(self)
-        return as_molecules(X) if self.descriptor_ else inputs.checked_array(self, X, fitting=False)
+        if self.fitted_.training.domain:
+            return as_molecules(X)
+        return inputs.checked_array(self, X, fitting=False)
 
 
 def problem_of(training: inputs.Training, descriptor: Any, kernel: str, center: bool) -> Problem:

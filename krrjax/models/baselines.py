@@ -9,8 +9,8 @@ from krrjax.descriptors.orbital import OrbitalMolecules
 from krrjax.engine.runtime import core_count, tiling
 from krrjax.molecules.checks import Faults
 from krrjax.molecules.container import Molecules
-from krrjax.orbitals.single_point import METHOD
-from krrjax.orbitals.xtb import frontier_levels, xtb_faults
+from krrjax.orbitals.levels import LEVELS, unpacked_levels
+from krrjax.orbitals.xtb import with_xtb_refusals, xtb_records
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,9 @@ class Baseline:
         """Broadcasts to shape (q, t)."""
         return self.intercept
 
-    def prepare(
-        self, molecules: Molecules, faults: Faults, odd: Faults
-    ) -> tuple[Molecules, Faults]:
-        """The molecules as `predict` and the descriptor take them, and its own refusals.
-
-        Those in `faults` are unusable, and those in `odd` have a charge or spin that is refused.
-        """
-        return molecules, {}
+    def prepare(self, data: Any, faults: Faults, odd: Faults) -> Any:
+        """The data as `predict` and the descriptor take them. It adds its refusals to `faults`."""
+        return data
 
     def queries_at_once(self) -> int:
         return 16 * tiling().tile
@@ -38,7 +33,7 @@ class Baseline:
 
 @dataclass(frozen=True)
 class XtbBaseline(Baseline):
-    """The constant, plus xTB's corrected levels times `label_scale`.
+    """The constant, plus xTB's corrected levels times `label_scale`, in a file of format 1.
 
     Attributes:
         sides: "homo", "lumo" or both.
@@ -56,19 +51,14 @@ class XtbBaseline(Baseline):
     def predict(self, data: OrbitalMolecules) -> np.ndarray:
         return self.intercept + self.label_scale * data.estimates.sum(axis=1, keepdims=True)
 
-    def prepare(
-        self, molecules: Molecules, faults: Faults, odd: Faults
-    ) -> tuple[Molecules, Faults]:
-        if self.method != METHOD:
+    def prepare(self, data: Molecules, faults: Faults, odd: Faults) -> Molecules:
+        if self.method != LEVELS.name:
             raise ValueError(f"This model needs the method {self.method}. Upgrade krrjax.")
-        # An unseen charge or spin is often a missing one, which xTB's own reasons explain better.
-        sound = np.delete(np.arange(len(molecules)), list(faults)).tolist()
-        own = {sound[row]: why for row, why in xtb_faults(molecules[sound]).items()}
-        rows = [row for row in sound if row not in own and row not in odd]
-        found, failed = frontier_levels(molecules[rows], self.sides)
-        levels = {rows[row]: one for row, one in found.items()}
-        data = OrbitalMolecules.of(molecules, levels, self.species, self.sides, self.corrections)
-        return data, own | {rows[row]: why for row, why in failed.items()}
+        left_out = with_xtb_refusals(data, faults, odd)
+        records = xtb_records(data, left_out, LEVELS)
+        levels = {row: unpacked_levels(record, self.sides) for row, record in records}
+        faults |= {row: reason for row, reason in left_out.items() if row not in odd}
+        return OrbitalMolecules.of(data, levels, self.species, self.sides, self.corrections)
 
     def queries_at_once(self) -> int:
         # xTB takes most of the time, and the progress bar moves once a batch.

@@ -6,7 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from krrjax.models.base import KernelModel
-from krrjax.models.fitted import CLOSED_GAP
+from krrjax.models.finished import CLOSED_GAP
+from krrjax.models.geometry import with_same_geometry
+from krrjax.models.inputs import checked_targets
 from krrjax.models.results import Assessment, Predictor
 from krrjax.molecules.checks import Faults, as_molecules, raise_first
 from krrjax.molecules.container import Molecules
@@ -45,7 +47,10 @@ class ModelBundle(Predictor):
 
     def __getitem__(self, target: str) -> KernelModel:
         """The model that predicts a target."""
-        return [one for one in self.models for _ in one.target_names_][self.target_index(target)]
+        owners = [(one, at) for one in self.models for at in range(len(one.target_names_))]
+        model, column = owners[self.target_index(target)]
+        several = len(model.target_names_) > 1
+        return model.only(column) if several and hasattr(model, "only") else model
 
     def target_index(self, target: str | None) -> int:
         """The column of a target, whatever its letter case. None will do if there is only one."""
@@ -60,7 +65,7 @@ class ModelBundle(Predictor):
 
     def with_same_geometry(self, molecules: Molecules) -> tuple[Molecules, Faults]:
         """The molecules with the kind of coordinates that training had."""
-        return self.models[0].domain_.with_same_geometry(molecules)
+        return with_same_geometry(self.models[0].domain_, molecules)
 
     def _queries(self, X: Any) -> Molecules:
         return as_molecules(X)
@@ -89,10 +94,21 @@ class ModelBundle(Predictor):
         names = [name.casefold() for name in self.headings]
         if not {"homo", "lumo"} <= set(names) or len(set(self.target_units_)) > 1:
             return []
-        usual = np.concatenate([it.fitted_.training.targets.values.mean(0) for it in self.models])
+        labels = (it.fitted_.training.targets.values for it in self.models)
+        usual = np.concatenate([np.nansum(it, 0) / np.isfinite(it).sum(0).clip(1) for it in labels])
         homo, lumo = names.index("homo"), names.index("lumo")
         sign = -1 if usual[lumo] < usual[homo] else 1
         return np.flatnonzero(sign * (values[:, lumo] - values[:, homo]) <= 0).tolist()
+
+    def update(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """A new bundle, of each model's labels and then these, which have shape (n, t)."""
+        molecules = as_molecules(X)
+        values = checked_targets(y, molecules, gaps=True).values
+        if values.shape[1] != len(self.headings):
+            raise ValueError(f"y needs a column for each of {', '.join(self.headings)}.")
+        columns = np.hsplit(values, np.cumsum([len(it.headings) for it in self.models])[:-1])
+        pairs = zip(self.models, columns, strict=True)
+        return type(self)([model.update(molecules, own, groups) for model, own in pairs])
 
     def save(self, path: PathLike) -> None:
         """Write one file, atomically, that `krrjax.load` opens on any machine."""

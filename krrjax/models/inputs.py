@@ -10,10 +10,12 @@ from krrjax.descriptors.base import Descriptor
 from krrjax.descriptors.dscribe import DScribeDescriptor
 from krrjax.descriptors.mbtr import MBTR
 from krrjax.engine.arrays import finite_matrix, first_bad_row
+from krrjax.models.geometry import with_recipe
 from krrjax.molecules.checks import as_molecules, holds_molecules, raise_first
 from krrjax.molecules.chemistry import Chemistry
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.domain import Domain
+from krrjax.molecules.embedding import FORCE_FIELD
 from krrjax.molecules.grouping import held_out_groups
 from krrjax.molecules.survey import Survey
 
@@ -40,18 +42,27 @@ class Training(NamedTuple):
     chemistry: Chemistry | None = None
 
 
-def checked_training(model: Any, X: Any, y: Any, labels: Any, *, arrays: bool) -> Training:
-    """The start of every fit. X may be an array of features only if `arrays`."""
+def checked_training(
+    model: Any, X: Any, y: Any, labels: Any, *, arrays: bool, recipe: int = 0, gaps: bool = False
+) -> Training:
+    """The start of every fit. X may be an array of features only if `arrays`.
+
+    `recipe` is as for `training_molecules`, and `gaps` as for `checked_targets`.
+    """
     # A fit that fails must not leave new settings beside old weights.
     for name in [name for name in vars(model) if name.endswith("_") and name[0] != "_"]:
         delattr(model, name)
     if arrays and not holds_molecules(X):
         array = checked_array(model, X, fitting=True)
         return Training(array, checked_targets(y, array), held_out_groups(array, labels))
-    data, survey = training_molecules(X, embed=model.embed)
+    data, survey = training_molecules(X, embed=model.embed, recipe=recipe)
     groups = held_out_groups(data, labels, None if model.new_conformers else survey.graphs)
     return Training(
-        data, checked_targets(y, data), groups, Domain.of(data), Chemistry.of(data, survey)
+        data,
+        checked_targets(y, data, gaps=gaps),
+        groups,
+        Domain.of(data),
+        Chemistry.of(data, survey),
     )
 
 
@@ -62,17 +73,18 @@ def checked_array(model: BaseEstimator, X: Any, *, fitting: bool) -> np.ndarray:
     return finite_matrix("X", array)
 
 
-def training_molecules(X: Any, *, embed: bool) -> tuple[Molecules, Survey]:
+def training_molecules(X: Any, *, embed: bool, recipe: int = 0) -> tuple[Molecules, Survey]:
+    """Embedded geometries are made by `recipe`; with 0, those of any one recipe will do."""
     # A copy, because saving needs these very coordinates later.
     molecules = as_molecules(X)[:]
     if not len(molecules):
         raise ValueError("The set of molecules is empty.")
     survey = Survey.of(molecules, graphs=True)
     raise_first(molecules, survey.faults(survey.oddities()))
-    if (embed and molecules.geometry == "supplied") or not molecules.recipe:
-        from krrjax.molecules.embedding import reembed
-
-        embedded, faults = reembed(molecules)
+    own = molecules.recipe if molecules.geometry == "embedded" else 0
+    recipe = recipe or own or FORCE_FIELD
+    if (embed or molecules.geometry == "embedded") and own != recipe:
+        embedded, faults = with_recipe(molecules, recipe)
         raise_first(molecules, faults)
         return embedded, Survey.of(embedded, graphs=True)
     return molecules, survey
@@ -91,7 +103,8 @@ def new_descriptor(setting: Any) -> Descriptor:
     )
 
 
-def checked_targets(y: Any, data: Molecules | np.ndarray) -> Targets:
+def checked_targets(y: Any, data: Molecules | np.ndarray, *, gaps: bool = False) -> Targets:
+    """With `gaps`, a row that has some labels may lack others, as NaN."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     given = np.asarray(y)
@@ -106,14 +119,19 @@ def checked_targets(y: Any, data: Molecules | np.ndarray) -> Targets:
             f"y has shape {values.shape}, but X has {len(data):,} rows; give one value, or one "
             "row of values, for each."
         )
-    if (row := first_bad_row(values)) is not None:
+    columns = values.reshape(len(data), -1)
+    lacking = gaps & np.isnan(columns) & ~np.isnan(columns).all(axis=1, keepdims=True)
+    if (row := first_bad_row(np.where(lacking, 0, columns))) is not None:
         where = data.describe(row) if isinstance(data, Molecules) else f"row {row + 1}"
         raise ValueError(f"y is NaN or infinite for {where}. Give it a label, or leave it out.")
-    columns = values.reshape(len(data), -1)
     properties, units = (data.properties, data.units) if isinstance(data, Molecules) else ({}, {})
     # A target that is one of the molecules' properties brings its name and unit along.
     names = [
-        next((name for name, known in properties.items() if np.array_equal(known, column)), None)
+        next((name for name, known in properties.items() if _same(known, column)), None)
         for column in columns.T
     ]
     return Targets(columns, values.ndim == 1, names, [units.get(name or "") for name in names])
+
+
+def _same(known: np.ndarray, column: np.ndarray) -> bool:
+    return np.array_equal(known, column, equal_nan=known.dtype.kind == "f")

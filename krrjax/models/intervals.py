@@ -13,7 +13,7 @@ from krrjax.engine.system import System, download
 # Sizes of errors are mostly noise, so the model of them is heavily damped, and kept above zero.
 _DIFFICULTY_RIDGE = 3.0
 _LEAST_DIFFICULTY = 0.3
-_BEYOND_REACH = 0.012
+BEYOND_REACH = 0.012
 # Out of reach, an interval grows at least as this power of the novelty.
 _LEAST_GROWTH = 0.6
 _FARTHEST = 700.0
@@ -50,7 +50,7 @@ class Calibration(NamedTuple):
             )
         novelty = _novelty(held_out.similarity)
         floor = np.array(0.1 * np.median(novelty) + 1e-12)
-        reach = np.array(np.quantile(novelty, 1 - _BEYOND_REACH, method="higher") + floor)
+        reach = np.array(np.quantile(novelty, 1 - BEYOND_REACH, method="higher") + floor)
         weights, nearby = _fit_difficulty(posterior, held_out.rows, groups, errors)
         logs = _log_factors(held_out.similarity, nearby, floor, reach)
         # The powers under which Laplace-distributed errors of that scale are likeliest.
@@ -58,26 +58,12 @@ class Calibration(NamedTuple):
         candidates = np.array([(p, q, max(_LEAST_GROWTH - p, 0)) for p, q in pairs])
         centred = logs - logs.mean(axis=1, keepdims=True)
         powers = candidates[np.argmin([_over(errors, centred, it).sum(0) for it in candidates], 0)]
-        scores = np.sort(_over(errors, logs, powers.T), axis=0)
-        # A group is one observation, however many rows it has.
-        count = len(np.unique(groups[held_out.rows]))
-        ranks = -(-np.arange(1, count + 1) * len(scores) // count)
-        return cls(scores[ranks - 1], floor, reach, powers.T, weights)
+        scores = by_groups(np.sort(_over(errors, logs, powers.T), axis=0), groups[held_out.rows])
+        return cls(scores, floor, reach, powers.T, weights)
 
     def quantile(self, coverage: float) -> np.ndarray:
-        """The score that a new row stays under with probability `coverage`, shape (t,)."""
-        if not 0 < coverage < 1:
-            raise ValueError(f"coverage must lie between 0 and 1, as 0.9 does, not {coverage}.")
-        rank = math.ceil((len(self.scores) + 1) * coverage - 1e-9)
-        if rank > len(self.scores):
-            raise ValueError(
-                f"Intervals of coverage {coverage:g} need "
-                f"{math.ceil(coverage / (1 - coverage) - 1e-9):,} held-out rows, and this model "
-                f"has {len(self.scores):,}; a group counts as one. Ask for less coverage, or train "
-                "on more molecules, in groups of at most 400 rows. Conformers are one group, "
-                "unless new_conformers=True (--new-conformers)."
-            )
-        return self.scores[max(rank, 1) - 1]
+        """Shape (t,)."""
+        return conformal_quantile(self.scores, coverage)
 
     def scales(self, similarity: np.ndarray, nearby: np.ndarray) -> np.ndarray:
         """Shape (q, t), from queries' greatest kernel values and their sums over `weights`."""
@@ -86,6 +72,28 @@ class Calibration(NamedTuple):
 
     def out_of_reach(self, similarity: np.ndarray) -> np.ndarray:
         return _novelty(similarity) > self.reach
+
+
+def by_groups(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Rising scores, thinned to one for each group: that is one observation, however large."""
+    count = len(np.unique(groups))
+    return scores[-(-np.arange(1, count + 1) * len(scores) // max(count, 1)) - 1]
+
+
+def conformal_quantile(scores: np.ndarray, coverage: float) -> np.ndarray:
+    """That of the rising scores which a new row stays under with probability `coverage`."""
+    if not 0 < coverage < 1:
+        raise ValueError(f"coverage must lie between 0 and 1, as 0.9 does, not {coverage}.")
+    rank = math.ceil((len(scores) + 1) * coverage - 1e-9)
+    if rank > len(scores):
+        raise ValueError(
+            f"Intervals of coverage {coverage:g} need "
+            f"{math.ceil(coverage / (1 - coverage) - 1e-9):,} held-out rows, and this model "
+            f"has {len(scores):,}; a group counts as one. Ask for less coverage, or train "
+            "on more molecules, in groups of at most 400 rows. Conformers are one group, "
+            "unless new_conformers=True (--new-conformers)."
+        )
+    return scores[max(rank, 1) - 1]
 
 
 @float64()

@@ -81,7 +81,7 @@ def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
     rows = len(weights := file.array("weights", None, count))
     descriptor, domain = descriptors.fitted_descriptor(file), settings["domain"]
     if domain:
-        data: Any = descriptors.stored_molecules(file, descriptor, rows)
+        data: Any = descriptors.stored_molecules(file, descriptor.species_, rows, descriptor)
     else:
         data = file.array("rows", rows, len(file.arrays["descriptor.centre"]))
     labels = file.array("labels", rows, count, finite=False)

@@ -120,6 +120,10 @@ class Molecules:
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
 
+    def bare(self) -> "Molecules":
+        """The atoms alone, which can be joined to those of any other set."""
+        return Molecules(self.numbers, self.positions, self.sizes)
+
     def atom_indices(self, rows: np.ndarray) -> np.ndarray:
         """Where the atoms of the molecules at `rows` lie in `numbers` and `positions`."""
         sizes = self.sizes[rows]

@@ -4,8 +4,9 @@ A geometry depends on the canonical SMILES and the recipe alone, so spelling, at
 the number of cores do not change it. A model must be given the recipe that it was trained with:
 
 1. As in krrjax 0.2.0.
-2. An open double bond is trans, atoms with five or six neighbours get their shape, selenium gets
-   a force field, and a result whose bonds are not the molecule's is refused.
+2. Conjugated links are flat, an open double bond is trans, atoms with five or six neighbours get
+   their shape, and a result whose bonds are not the molecule's is refused.
+3. As 2, and then relaxed with xTB, which is `krrjax.models.geometry`'s part.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,17 +18,16 @@ import numpy as np
 
 from krrjax.molecules.bonds import stretches
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.elements import NUMBERS
 from krrjax.molecules.faults import Faults, emptied, geometry_faults
+from krrjax.molecules.force_field import relaxed_flat, relaxed_freely
 from krrjax.molecules.graphs import graph_of_geometry, graph_of_smiles, with_open_choices_made
 from krrjax.support.progress import progress
 from krrjax.support.workers import in_parallel
 
-RECIPE = 2
+FORCE_FIELD, RELAXED = 2, 3
 SEED = 2019
 MAX_EMBEDDING_SECONDS = 60
 
-_RELAXATION_STEPS = 1000
 # Each attempt changes these ETKDG settings. Long chains need a random start, and strained cages
 # need the rules about ordinary rings and torsions lifted.
 _ATTEMPTS: tuple[dict[str, Any], ...] = (
@@ -66,14 +66,14 @@ def smiles_fault(smiles: str) -> str:
     return ""
 
 
-def embed_smiles(smiles: Sequence[str], recipe: int = RECIPE) -> tuple[Molecules, Faults]:
+def embed_smiles(smiles: Sequence[str], recipe: int = FORCE_FIELD) -> tuple[Molecules, Faults]:
     """One molecule for each SMILES, named after it. One that fails has no atoms, and a fault."""
     molecules, faults = _embed_all(graph_of_smiles, [(text,) for text in smiles], recipe)
     texts = np.array(smiles, dtype=object)
     return replace(molecules, names=texts, smiles=texts.copy()), faults
 
 
-def reembed(molecules: Molecules, recipe: int = RECIPE) -> tuple[Molecules, Faults]:
+def reembed(molecules: Molecules, recipe: int = FORCE_FIELD) -> tuple[Molecules, Faults]:
     """The same molecules in the same order, with the geometries that their SMILES would get.
 
     Bonds come from `molecules.smiles` where that fits the atoms and the charge, and from the
@@ -106,8 +106,8 @@ def reembed(molecules: Molecules, recipe: int = RECIPE) -> tuple[Molecules, Faul
 def _embed_all(
     graph_of: Callable[..., Any], jobs: list[Any], recipe: int
 ) -> tuple[Molecules, Faults]:
-    if recipe not in range(1, RECIPE + 1):
-        raise ValueError(f"This krrjax has embedding recipes 1 to {RECIPE}, not {recipe!r}.")
+    if recipe not in (1, FORCE_FIELD):
+        raise ValueError(f"This krrjax has embedding recipes 1 to {RELAXED}, not {recipe!r}.")
     run: Any = in_parallel if len(jobs) >= _PARALLEL_FROM else map
     chunks = (jobs[start : start + _CHUNK] for start in range(0, len(jobs), _CHUNK))
     made: list[_Embedded] = []
@@ -163,29 +163,11 @@ def _embed(mol: Any, recipe: int) -> _Embedded:
             setattr(settings, key, value)
         if rdDistGeom.EmbedMolecule(mol, settings) < 0:
             continue
-        positions = _relaxed(mol, recipe)
+        positions = relaxed_freely(mol) if recipe == 1 else relaxed_flat(mol)
         if recipe == 1 or _keeps_its_bonds(mol, numbers, positions):
             return _Embedded(numbers, positions, charge, unpaired + 1)
         fault = "the force field gives it an impossible geometry; supply its coordinates"
     raise ValueError(fault)
-
-
-def _relaxed(mol: Any, recipe: int) -> np.ndarray:
-    from rdkit import Chem
-    from rdkit.Chem import rdForceFieldHelpers
-
-    mol = Chem.Mol(mol)
-    for atom in mol.GetAtoms() if recipe > 1 else ():
-        # UFF has only sp3 selenium, whose right angle suits selenophene too.
-        if atom.GetAtomicNum() == NUMBERS["Se"] and atom.GetDegree() <= 2:
-            atom.SetHybridization(Chem.HybridizationType.SP3)
-    if rdForceFieldHelpers.MMFFHasAllMoleculeParams(mol):
-        rdForceFieldHelpers.MMFFOptimizeMolecule(mol, maxIters=_RELAXATION_STEPS)
-    elif rdForceFieldHelpers.UFFHasAllMoleculeParams(mol):
-        rdForceFieldHelpers.UFFOptimizeMolecule(mol, maxIters=_RELAXATION_STEPS)
-    else:
-        raise ValueError("neither MMFF94 nor UFF has parameters for all its atoms")
-    return mol.GetConformer().GetPositions()
 
 
 def _keeps_its_bonds(mol: Any, numbers: np.ndarray, positions: np.ndarray) -> bool:

@@ -19,14 +19,18 @@ def property_name(molecules: Molecules, wanted: str) -> str:
 def label_values(molecules: Molecules, wanted: str) -> np.ndarray:
     """A property as finite floats, shape (n,), or an error naming the first molecule without."""
     values, faults = label_faults(molecules, wanted)
+    raise_unlabelled(molecules, faults, property_name(molecules, wanted))
+    return values
+
+
+def raise_unlabelled(molecules: Molecules, faults: Faults, name: str) -> None:
     if faults:
-        first, name = min(faults), property_name(molecules, wanted)
+        first = min(faults)
         others = f" ({len(faults):,} molecules have no usable {name}.)" if len(faults) > 1 else ""
         raise ValueError(
             f"{molecules.describe(first)}: {faults[first]}. "
             f"Give it a value or remove the molecule.{others}"
         )
-    return values
 
 
 def label_faults(molecules: Molecules, wanted: str) -> tuple[np.ndarray, Faults]:

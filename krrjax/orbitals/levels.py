@@ -1,28 +1,45 @@
-"""Correct each xTB level by a line in its traits, and let the corrected levels compete.
-
-xTB often puts a lone pair above the π orbital that is the true HOMO. The labels reveal that: each
-level moves by its own amount, and a smooth maximum over the moved levels is fitted to the label.
+"""xTB's levels as orbital models of format 1 use them: each is moved by a line in its traits, and
+a smooth maximum of the moved levels is the baseline. Those files depend on every constant here.
 """
 
+import io
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from krrjax.molecules.container import Molecules
-from krrjax.orbitals.single_point import TRAITS, WINDOW_EV, Levels
+from krrjax.molecules.elements import EV_PER_HARTREE
+from krrjax.orbitals.gfn2 import Method, solved
+from krrjax.orbitals.single_point import Orbitals
 
-# The sides of the gap that each target needs, and the way to the frontier on each side.
-SIDES_OF = {"homo": ("homo",), "lumo": ("lumo",), "gap": ("homo", "lumo")}
+TRAITS = (
+    *("share", "s character", "lone pair", "σ character", "bonding", "exchange", "resonance"),
+    *("charge", "potential", "bond orders", "hydrogens", "neighbours"),
+)
+
+# The way to the frontier on each side.
 _TOWARDS_GAP = {"homo": 1.0, "lumo": -1.0}
+WINDOW_EV, _SOFTNESS_EV, _FADE_EV = 3.0, 0.2, 0.5
 
-# Model files depend on these two: they change only together with `METHOD`.
-_SOFTNESS_EV = 0.2
-_FADE_EV = 0.5
-# Strong enough to leave the kernel some signal: residuals of an overfitted line look like noise.
-_RIDGE = 0.1
-_MOST_EVALUATIONS = 25
+
+class Levels(NamedTuple):
+    """The k levels within `WINDOW_EV` of the HOMO or of the LUMO, that one first.
+
+    Attributes:
+        energies: In eV, shape (k,).
+        shifts: What the charges of the self-consistent field add to each energy, shape (k,).
+        populations: Löwdin shares of the atoms, shape (k, atoms). Each row adds up to 1.
+        traits: `TRAITS`, summed over the atoms of each of the molecule's elements, in rising
+            order, shape (k, elements, traits).
+        gap: From the HOMO to the LUMO, in eV.
+    """
+
+    energies: np.ndarray
+    shifts: np.ndarray
+    populations: np.ndarray
+    traits: np.ndarray
+    gap: np.ndarray
 
 
 class LevelSet(NamedTuple):
@@ -85,30 +102,76 @@ def present_elements(molecules: Molecules, species: np.ndarray) -> np.ndarray:
     return present
 
 
-def fit_corrections(level_sets: Sequence[LevelSet], y: np.ndarray) -> tuple[np.ndarray, float]:
-    """Coefficients of shape (sides, columns) and a scale: y ≈ scale · Σ maxima + a constant.
+def _levels(numbers: np.ndarray, positions: np.ndarray, charge: int) -> bytes:
+    calculator, result = solved(numbers, positions, charge)
+    orbitals = Orbitals.of(calculator, result)
+    energies, filled = orbitals.energies, orbitals.filled
+    core = result.get("hamiltonian-matrix") * EV_PER_HARTREE
+    occupied = np.flatnonzero(energies[:filled] > energies[filled - 1] - WINDOW_EV)[::-1]
+    empty = filled + np.flatnonzero(energies[filled:] < energies[filled] + WINDOW_EV)
+    kept = np.concatenate([occupied, empty])
+    traits = _traits(numbers, positions, orbitals, core, orbitals.vectors[:, kept])
+    coefficients = result.get("orbital-coefficients")[:, kept]
+    shifts = energies[kept] - (coefficients * (core @ coefficients)).sum(axis=0)
+    by_element = (np.unique(numbers)[:, None] == numbers) @ traits
+    stream = io.BytesIO()
+    for side in (slice(len(occupied)), slice(len(occupied), None)):
+        for field in (energies[kept], shifts, traits[:, :, 0], by_element):
+            np.save(stream, field[side].astype(np.float32))
+        np.save(stream, energies[filled] - energies[filled - 1])
+    return stream.getvalue()
 
-    The scale takes up the unit and sign of y, so Hartree and ionisation energies fit as eV do.
+
+LEVELS = Method("GFN2-xTB/1", _levels)
+
+
+def unpacked_levels(record: bytes, sides: Sequence[str]) -> list[Levels]:
+    stream = io.BytesIO(record)
+    both = {side: Levels(*(np.load(stream) for _ in Levels._fields)) for side in _TOWARDS_GAP}
+    return [both[side] for side in sides]
+
+
+def _traits(
+    numbers: np.ndarray,
+    positions: np.ndarray,
+    basis: Orbitals,
+    core: np.ndarray,
+    orbitals: np.ndarray,
+) -> np.ndarray:
+    """Each atom's part in `TRAITS`, which are expectation values, shape (k, atoms, traits).
+
+    The operators have the molecule's symmetry, so a degenerate set adds up to the same values
+    however the solver has rotated it. Constants only bring the traits to a size of about 1.
     """
-    plain = np.sum([level_set.heights[level_set.starts] for level_set in level_sets], axis=0)
-    spread = y.std() / plain.std() if y.std() > 0 and plain.std() > 1e-4 else 1.0
-    scale = float(np.copysign(spread, (y - y.mean()) @ plain))
-    size = sum(level_set.design.shape[1] for level_set in level_sets)
-    penalty = np.sqrt(_RIDGE) * np.eye(size)
+    charges, filled = basis.charges, basis.vectors[:, : basis.filled]
+    density = filled @ filled.T
+    members = (np.arange(len(numbers))[:, None] == basis.atoms).astype(float)
+    same_atom = basis.atoms[:, None] == basis.atoms
+    distances = np.linalg.norm(positions[:, None] - positions, axis=2)
+    coulomb = damped_coulomb(distances)
+    between = basis.overlap * ~same_atom
+    applied = [
+        orbitals,
+        orbitals * (basis.momenta == 0)[:, None],
+        (density * same_atom) @ orbitals,
+        (between @ between * same_atom) @ orbitals,
+        between @ orbitals,
+        (density * coulomb[basis.atoms][:, basis.atoms]) @ orbitals,
+        (core * ~same_atom) @ orbitals / 10,
+    ]
+    parts = [(members @ (orbitals * columns)).T for columns in applied]
+    others = 1 - np.eye(len(numbers))
+    bond_orders = 4 * others * (members @ density**2 @ members.T)
+    surroundings = [
+        charges,
+        (others * coulomb) @ charges,
+        (bond_orders**2).sum(axis=1) / 3,
+        (others * np.exp(-((distances / 1.6) ** 6))) @ (numbers == 1) / 2,
+        (others * coulomb**2) @ (numbers > 1) / 2,
+    ]
+    return np.stack(parts + [parts[0] * values for values in surroundings], axis=2)
 
-    def maxima(flat: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        return list(map(LevelSet.soft_maximum, level_sets, flat.reshape(len(level_sets), -1)))
 
-    def misfits(flat: np.ndarray) -> np.ndarray:
-        errors = np.sum([tops for tops, _ in maxima(flat)], axis=0) - y / scale
-        return np.concatenate([errors - errors.mean(), penalty @ flat])
-
-    def jacobian(flat: np.ndarray) -> np.ndarray:
-        pairs = zip(level_sets, maxima(flat), strict=True)
-        slopes = np.hstack(
-            [level_set.mean(shares, level_set.design) for level_set, (_, shares) in pairs]
-        )
-        return np.vstack([slopes - slopes.mean(axis=0), penalty])
-
-    found = least_squares(misfits, np.zeros(size), jacobian, ftol=1e-5, max_nfev=_MOST_EVALUATIONS)
-    return found.x.reshape(len(level_sets), -1), scale
+def damped_coulomb(distances: np.ndarray) -> np.ndarray:
+    """1/r in 1/Å between charge clouds about 1 Å wide."""
+    return 1 / np.sqrt(distances**2 + 1)

@@ -1,13 +1,11 @@
 """Run xTB on many molecules: on all cores, once for each, and with a reason for each refusal."""
 
 import hashlib
-import io
-import sqlite3
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from importlib.metadata import version
-from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,23 +13,17 @@ from threadpoolctl import threadpool_limits
 from krrjax.molecules.checks import Faults, electronic_states
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import IS_METAL, NUMBERS, symbol_list
-from krrjax.orbitals.single_point import METHOD, SIDES, Levels, single_point
-from krrjax.support.files import cache_folder
+from krrjax.orbitals.cache import Cache
+from krrjax.orbitals.gfn2 import HOW_TO_INSTALL, Method, xtb_installed
+from krrjax.orbitals.single_point import ORBITALS
 from krrjax.support.progress import progress
 from krrjax.support.workers import in_parallel
-
-HOW_TO_INSTALL = 'The orbital model needs the extra xtb: pip install ".[xtb]"'
 
 _HEAVIEST = NUMBERS["Rn"]
 # In atoms squared: about a second of xTB, which is also what starting the workers takes.
 _WORK_A_JOB = 30_000
-_CHECKSUM_BYTES = 16
 
 Task = tuple[np.ndarray, np.ndarray, int]
-
-
-def xtb_installed() -> bool:
-    return find_spec("tblite") is not None
 
 
 def xtb_faults(molecules: Molecules) -> Faults:
@@ -60,57 +52,74 @@ def xtb_faults(molecules: Molecules) -> Faults:
     return faults
 
 
-def frontier_levels(
-    molecules: Molecules, sides: Sequence[str]
-) -> tuple[dict[int, list[Levels]], Faults]:
-    """The levels on `sides` by position in the set, and faults for the other molecules.
+def with_xtb_refusals(molecules: Molecules, faults: Faults, odd: Faults) -> Faults:
+    """Add `xtb_faults` to `faults`, and give all to leave out: also those of an `odd` state.
 
-    The geometries must have passed `geometry_faults`.
+    A charge or spin that a model never saw is often a missing one, which xTB's reasons explain.
     """
-    faults = xtb_faults(molecules)
+    faults |= xtb_faults(molecules) | faults
+    return odd | faults
+
+
+def xtb_records(
+    molecules: Molecules, faults: Faults, method: Method = ORBITALS, order: Any = None
+) -> Iterator[tuple[int, bytes]]:
+    """Each molecule's position in the set and its record, in the set's order or in `order`.
+
+    Molecules in `faults` are left out, and those that xTB cannot do are added to it. The others
+    must have passed `geometry_faults`.
+    """
+    faults |= xtb_faults(molecules) | faults
     charges = electronic_states(molecules)[:, 0].tolist()
-    tasks: dict[bytes, Task] = {}
-    keys = {}
-    program = version("tblite") if xtb_installed() else ""
-    for index in sorted(set(range(len(molecules))) - faults.keys()):
-        atoms = slice(*molecules.offsets[index : index + 2])
-        task = (molecules.numbers[atoms], molecules.positions[atoms], charges[index])
-        keys[index] = _key(program, *task)
-        tasks[keys[index]] = task
-
-    outcomes: dict[bytes, list[Levels] | str] = {}
-
-    def keep(key: bytes, record: bytes | str) -> None:
-        outcomes[key] = record if isinstance(record, str) else _unpack(record, sides)
-
-    with closing(_Cache()) as cache:
-        for key in tasks:
-            if (cached := cache.get(key)) is not None:
-                keep(key, cached)
-        missing = {key: task for key, task in tasks.items() if key not in outcomes}
+    label = f"{method.name} {version('tblite') if xtb_installed() else ''}"
+    keys, tasks = {}, {}
+    for row in range(len(molecules)) if order is None else order.tolist():
+        if row not in faults:
+            atoms = slice(*molecules.offsets[row : row + 2])
+            task = (molecules.numbers[atoms], molecules.positions[atoms], charges[row])
+            keys[row] = _key(label, *task)
+            tasks[keys[row]] = task
+    with closing(Cache()) as cache:
+        missing = {key: task for key, task in tasks.items() if not cache.has(key)}
+        batches, fresh = _calculate(method, missing), dict[bytes, bytes | str]()
         with progress("xTB", len(missing)) as advance:
-            for records in _calculate(missing):
-                # A failure may pass, so it is not kept.
-                cache.put({key: it for key, it in records.items() if isinstance(it, bytes)})
-                for key, record in records.items():
-                    keep(key, record)
-                advance(len(records))
-    found = {}
-    for index, key in keys.items():
-        if isinstance(outcome := outcomes[key], str):
-            faults[index] = outcome
-        else:
-            found[index] = outcome
-    return found, faults
+            for row, key in keys.items():
+                if key in missing and key not in fresh:
+                    fresh = _kept(cache, next(batches))
+                    advance(len(fresh))
+                missing.pop(key, None)
+                # A record may be damaged, or may have made room for others by now.
+                outcome = fresh.get(key) or cache.get(key)
+                outcome = outcome or _kept(cache, _run_job(method, {key: tasks[key]}))[key]
+                if isinstance(outcome, str):
+                    faults[row] = outcome
+                else:
+                    yield row, outcome
+        # Running the workers' generator to its end lets them serve the next call.
+        next(batches, None)
 
 
-def _key(program: str, numbers: np.ndarray, positions: np.ndarray, charge: int) -> bytes:
-    label = f"{METHOD} {program} {charge} ".encode()
-    return hashlib.sha256(label + numbers.tobytes() + positions.tobytes()).digest()
+def _kept(cache: Cache, outcomes: dict[bytes, bytes | str]) -> dict[bytes, bytes | str]:
+    # A failure may pass, so it is not kept.
+    cache.put({key: it for key, it in outcomes.items() if isinstance(it, bytes)})
+    return outcomes
 
 
-def _calculate(tasks: dict[bytes, Task]) -> Iterator[dict[bytes, bytes | str]]:
-    """Batches of records, as they are finished."""
+def xtb_failures(molecules: Molecules) -> Faults:
+    """The molecules that xTB cannot do. The results of the others are then in the cache."""
+    faults = Faults()
+    for _ in xtb_records(molecules, faults):
+        pass
+    return faults
+
+
+def _key(label: str, numbers: np.ndarray, positions: np.ndarray, charge: int) -> bytes:
+    prefix = f"{label} {charge} ".encode()
+    return hashlib.sha256(prefix + numbers.tobytes() + positions.tobytes()).digest()
+
+
+def _calculate(method: Method, tasks: dict[bytes, Task]) -> Iterator[dict[bytes, bytes | str]]:
+    """Batches of records, in order."""
     if not tasks:
         return
     if not xtb_installed():
@@ -119,89 +128,22 @@ def _calculate(tasks: dict[bytes, Task]) -> Iterator[dict[bytes, bytes | str]]:
     work = np.cumsum([len(numbers) ** 2 for numbers, _, _ in tasks.values()]) // _WORK_A_JOB
     for number, (key, task) in zip(work.tolist(), tasks.items(), strict=True):
         jobs.setdefault(number, {})[key] = task
+    run = partial(_run_job, method)
     if len(jobs) <= 2:
-        yield from map(_run_job, jobs.values())
-        return
-    yield from in_parallel(_run_job, jobs.values(), ordered=False)
+        yield from map(run, jobs.values())
+    else:
+        yield from in_parallel(run, jobs.values())
 
 
-def _run_job(tasks: dict[bytes, Task]) -> dict[bytes, bytes | str]:
+def _run_job(method: Method, tasks: dict[bytes, Task]) -> dict[bytes, bytes | str]:
     import tblite.interface  # noqa: F401  Loads its OpenMP, so that it can be limited.
 
+    outcomes: dict[bytes, bytes | str] = {}
     # On matrices this small, more threads only spin.
     with threadpool_limits(1):
-        return {key: _pack(single_point(*task)) for key, task in tasks.items()}
-
-
-def _pack(outcome: list[Levels] | str) -> bytes | str:
-    if isinstance(outcome, str):
-        return outcome
-    stream = io.BytesIO()
-    for levels in outcome:
-        for field in levels:
-            np.save(stream, field, allow_pickle=False)
-    return stream.getvalue()
-
-
-def _unpack(record: bytes, sides: Sequence[str]) -> list[Levels]:
-    stream = io.BytesIO(record)
-    both = {side: Levels(*(np.load(stream) for _ in Levels._fields)) for side in SIDES}
-    return [both[side] for side in sides]
-
-
-def _sealed(key: bytes, record: bytes) -> bytes:
-    return hashlib.sha256(key + record).digest()[:_CHECKSUM_BYTES] + record
-
-
-class _Cache:
-    """Records by key, in one SQLite file. A cache that fails costs time, and nothing else.
-
-    SQLite does not notice damage inside a record, so each starts with a checksum.
-    """
-
-    def __init__(self) -> None:
-        self._path = cache_folder() / "xtb.sqlite"
-        self._database: sqlite3.Connection | None = None
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self._path, timeout=60)
-            self._database.execute("CREATE TABLE IF NOT EXISTS levels (key PRIMARY KEY, record)")
-        except (OSError, sqlite3.Error) as error:
-            self._give_up(error)
-
-    def get(self, key: bytes) -> bytes | None:
-        if self._database is None:
-            return None
-        try:
-            row = self._database.execute(
-                "SELECT record FROM levels WHERE key = ?", [key]
-            ).fetchone()
-        except sqlite3.Error:
-            return None
-        if row is None or not isinstance(row[0], bytes):
-            return None
-        record = row[0][_CHECKSUM_BYTES:]
-        return record if row[0] == _sealed(key, record) else None
-
-    def put(self, records: dict[bytes, bytes]) -> None:
-        if self._database is None:
-            return
-        try:
-            with self._database as transaction:
-                rows = ((key, _sealed(key, record)) for key, record in records.items())
-                transaction.executemany("REPLACE INTO levels VALUES (?, ?)", rows)
-        except sqlite3.Error as error:
-            self._give_up(error)
-
-    def close(self) -> None:
-        if self._database is not None:
-            self._database.close()
-        self._database = None
-
-    def _give_up(self, error: Exception) -> None:
-        self.close()
-        warnings.warn(
-            f"xTB results are not being kept, because {self._path} cannot be used ({error}). "
-            "Delete it, or set KRRJAX_CACHE to another folder.",
-            stacklevel=2,
-        )
+        for key, task in tasks.items():
+            try:
+                outcomes[key] = method.run(*task)
+            except ValueError as error:
+                outcomes[key] = str(error)
+    return outcomes

@@ -119,6 +119,7 @@ class Study:
         found = fitted.assess(self.molecules[test], coverage=None)
         predicted, reference = found.values, self.y[test]
         predicted[list(found.faults)] = self.y[training].mean()
+        widths = fitted.descriptor_.widths() if hasattr(fitted, "descriptor_") else {}
         point = Point(
             size=len(training),
             mae=float(metrics.mean_absolute_error(reference, predicted)),
@@ -127,7 +128,7 @@ class Study:
             refused=len(found.faults),
             sigma=float(fitted.sigma_),
             lam=float(fitted.lam_),
-            rho={name: float(rho) for name, rho in fitted.descriptor_.widths().items()},
+            rho={name: float(rho) for name, rho in widths.items()},
             search=Search.of(fitted) if hasattr(fitted, "cv_mae_") else None,
             seconds=time.perf_counter() - start,
         )

@@ -10,6 +10,8 @@ from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 
+READY_MODEL = Path(__file__).parents[1] / "models" / "orbital" / "ready.krr"
+
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/fd/1": 1, "/dev/stderr": 2, "/dev/fd/2": 2}
 
 

@@ -13,17 +13,15 @@ Result = TypeVar("Result")
 _SECONDS_BETWEEN_CHECKS = 0.5
 
 
-def in_parallel(
-    function: Callable[[Job], Result], jobs: Iterable[Job], *, ordered: bool = True
-) -> Iterator[Result]:
-    """`map` on all cores. Unless `ordered`, results come as they are finished."""
+def in_parallel(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """`map` on all cores."""
     from joblib import Parallel, delayed, parallel_config
 
     # loky starts fresh processes, which neither inherit JAX's threads nor run the user's script.
     with parallel_config(
         "loky", inner_max_num_threads=1, initializer=_follow, initargs=(os.getpid(),)
     ):
-        pool = Parallel(-1, return_as="generator" if ordered else "generator_unordered")
+        pool = Parallel(-1, return_as="generator")
     return pool(delayed(function)(job) for job in jobs)
 
 

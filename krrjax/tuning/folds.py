@@ -6,6 +6,11 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, check_cv
 
 from krrjax.engine.crossval import Folds, Split
+from krrjax.engine.holdout import HELD_OUT_ROWS, rows_to_hold_out
+from krrjax.tuning.problem import unseen_rows
+
+# A single row could calibrate nothing, so leave-one-out has a fold of the usual size.
+_FOLDS_FOR_ONE = 5
 
 
 class Splitter:
@@ -30,6 +35,15 @@ class Splitter:
             self._distinct(groups)
         else:
             self.cv = list(check_cv(cv).split(np.empty((len(groups), 1)), targets[:, 0], labels))
+
+    def first_fold(self) -> np.ndarray:
+        """About one fold, of at most some 2,000 rows, in whole groups."""
+        if not isinstance(self.cv, list):
+            return unseen_rows(self.groups, self.cv or _FOLDS_FOR_ONE)
+        if not self.cv:
+            raise ValueError("cv gives no split with both training and test rows.")
+        rows = np.flatnonzero(np.isin(self.groups, self.groups[self.cv[0][1]]))
+        return rows[rows_to_hold_out(self.groups[rows], HELD_OUT_ROWS)]
 
     def folds(self, rows: np.ndarray) -> tuple[np.ndarray, list[Folds]]:
         """Those of `rows` that the splits use, and the sets of folds on them."""

@@ -78,10 +78,10 @@ class Choice(NamedTuple):
     grid: Grid | None = None
 
 
-def unseen_rows(groups: np.ndarray) -> np.ndarray:
-    """About a quarter of the rows, in whole groups: the first of those that a fit holds out."""
+def unseen_rows(groups: np.ndarray, folds: int = 4) -> np.ndarray:
+    """About one of so many folds, in whole groups: the first of those that a fit holds out."""
     count = len(groups)
-    wanted = min(HELD_OUT_ROWS, max(count // 4, min(count // 2, _FEWEST_UNSEEN)))
+    wanted = min(HELD_OUT_ROWS, max(count // folds, min(count // 2, _FEWEST_UNSEEN)))
     rows = rows_to_hold_out(groups, wanted)
     if len(rows) > 0.75 * count:
         # One very large group must not take nearly everything from the tuning.

@@ -4,7 +4,6 @@ from copy import copy
 from typing import Any, NamedTuple
 
 from krrjax.descriptors.mbtr import MBTR
-from krrjax.descriptors.orbital import OrbitalMBTR
 from krrjax.engine import memory
 from krrjax.support.progress import progress
 from krrjax.tuning.likelihood import STEPS, tune_weights, tuning_bytes
@@ -19,7 +18,7 @@ class MarginalLikelihood(NamedTuple):
     seed: Any
 
     def tune(self, problem: Problem) -> Choice:
-        assert isinstance(problem.descriptor, MBTR | OrbitalMBTR)
+        assert isinstance(problem.descriptor, MBTR)
         unseen = unseen_rows(problem.groups) if problem.unseen is None else problem.unseen
         rows = seen_rows(len(problem.groups), unseen, _MOST_ROWS, self.seed)
         groups = problem.descriptor.weight_groups(problem.data[rows])

@@ -197,7 +197,7 @@ def test_orbital_models_take_their_orbitals_from_the_names(succeed, sample):
     pytest.importorskip("tblite")
     write_xyz("small.xyz", sample[:20])
     succeed("train small.xyz -t lumo -t homo --model orbital --solver cholesky -o m.krr")
-    assert [model.orbital for model in krrjax.load("m.krr").models] == ["lumo", "homo"]
-    assert "OrbitalModel of the lumo" in succeed("info m.krr").out
+    assert [krrjax.load("m.krr")[name].orbital for name in ("lumo", "homo")] == ["lumo", "homo"]
+    assert "OrbitalModel of the lumo, homo" in succeed("info m.krr").out
     assert {row["status"] for row in succeed("predict m.krr small.xyz").rows} == {"ok"}
     assert "Training saw 20" in succeed("evaluate m.krr small.xyz").err

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 import krrjax
 
 TRAINING = 150
+ALL = ["homo", "lumo", "gap"]
 
 
 @pytest.fixture(scope="session")
@@ -11,9 +13,25 @@ def xtb():
 
 
 @pytest.fixture(scope="session")
-def model(xtb, sample):
+def table():
+    return lambda molecules: np.column_stack([molecules.properties[name] for name in ALL])
+
+
+@pytest.fixture(scope="session")
+def joint(xtb, sample, table):
     training = sample[:TRAINING]
-    return krrjax.OrbitalModel().fit(training, training.properties["homo"])
+    return krrjax.OrbitalModel(ALL).fit(training, table(training))
+
+
+@pytest.fixture(scope="session")
+def model(joint):
+    return joint.only(0)
+
+
+@pytest.fixture(scope="session")
+def queries(sample, joint):
+    later = sample[150:270]
+    return later[[set(one.numbers) <= set(joint.molecules_.numbers) for one in later]]
 
 
 @pytest.fixture(scope="session")
@@ -33,13 +51,13 @@ def built():
 @pytest.fixture
 def calculations(xtb, monkeypatch):
     """The charges of the single points that run in this process."""
-    from krrjax.orbitals import xtb as module
+    from krrjax.orbitals import single_point as module
 
-    seen, real = [], module.single_point
+    seen, real = [], module.solved
 
     def counted(numbers, positions, charge):
         seen.append(charge)
         return real(numbers, positions, charge)
 
-    monkeypatch.setattr(module, "single_point", counted)
+    monkeypatch.setattr(module, "solved", counted)
     return seen

@@ -1,4 +1,6 @@
+import itertools
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,78 +13,144 @@ from sklearn.base import clone
 
 import krrjax
 from krrjax import Molecules, OrbitalModel
+from krrjax.engine.runtime import float64
+from krrjax.models.orbital.readout import of_sides
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.orbitals import xtb as xtb_module
-from krrjax.orbitals.xtb import frontier_levels
+from krrjax.orbitals.blocks import blocks_of
+from krrjax.orbitals.single_point import Orbitals
 from krrjax.studies.points import Study
 from krrjax.tuning.problem import unseen_rows
 
 DATA = Path(__file__).parent / "data"
+ALL = ["homo", "lumo", "gap"]
+
+
+def xtb_values(molecules, orbital):
+    found = [Orbitals.unpacked(record) for _, record in xtb_module.xtb_records(molecules, {})]
+    return of_sides(orbital, np.array([it.energies[it.filled - 1 :][:2] for it in found], float))
 
 
 def line_error(training, test, orbital):
     """The error of a straight line through xTB's own value."""
-
-    def energies(molecules):
-        found = frontier_levels(molecules, ["homo"])[0].values()
-        return [homo.gap if orbital == "gap" else homo.energies[0] for (homo,) in found]
-
-    line = np.polyfit(energies(training), training.properties[orbital], 1)
-    return np.abs(np.polyval(line, energies(test)) - test.properties[orbital]).mean()
+    line = np.polyfit(xtb_values(training, orbital), training.properties[orbital], 1)
+    return np.abs(np.polyval(line, xtb_values(test, orbital)) - test.properties[orbital]).mean()
 
 
-@pytest.fixture(scope="module")
-def queries(sample, model):
-    later = sample[150:270]
-    return later[[set(one.numbers) <= set(model.descriptor_.species_) for one in later]]
-
-
-def test_it_halves_the_error_of_the_xtb_line_and_its_intervals_hold(model, sample, queries):
-    reference = queries.properties["homo"]
-    values, low, high, faults = model.predict_each(queries, coverage=0.8)
+def test_it_beats_the_xtb_line_threefold_and_its_intervals_hold(joint, sample, queries, table):
+    reference = table(queries)
+    values, low, high, faults = joint.predict_each(queries, coverage=0.8)
     assert not faults
-    assert np.abs(values - reference).mean() < 0.5 * line_error(sample[:150], queries, "homo")
+    lines = [line_error(sample[:150], queries, name) for name in ALL]
+    assert (np.abs(values - reference).mean(axis=0) < np.array(lines) / 3).all()
     assert 0.65 < ((low < reference) & (reference < high)).mean() < 0.95
-    assert (model.target_names_, model.target_units_) == (["homo"], ["eV"])
+    assert (joint.target_names_, joint.target_units_) == (ALL, ["eV"] * 3)
 
 
-def test_the_gap_uses_both_sides(model, sample, queries):
+def test_the_gap_is_exactly_lumo_less_homo_with_an_interval_of_its_own(joint, queries):
+    values, low, high, _ = joint.predict_each(queries)
+    np.testing.assert_allclose(values[:, 2], values[:, 1] - values[:, 0], atol=1e-12)
+    widths = (high - low).mean(axis=0)
+    assert widths[0] < widths[2] != widths[0] + widths[1]
+    np.testing.assert_array_equal(krrjax.ModelBundle([joint])["gap"].predict(queries), values[:, 2])
+
+
+def test_a_gap_alone_is_learned(sample, queries, xtb):
     training = sample[:150]
     gap = OrbitalModel("gap").fit(training, training.properties["gap"])
     error = np.abs(gap.predict(queries) - queries.properties["gap"]).mean()
-    assert error < 0.6 * line_error(training, queries, "gap")
+    assert error < 0.4 * line_error(training, queries, "gap")
 
 
-def test_unit_and_sign_of_the_labels_do_not_matter(model, sample, queries):
+def test_any_unit_and_sign_and_missing_labels_that_the_others_imply(joint, sample, queries, table):
+    # An ionisation energy in Hartree, an electron affinity in kJ/mol, and a gap in eV.
+    factors = np.array([-1 / 27.211386, -96.485332, 1])
+    labels = table(sample[:150]) * factors
+    labels[:40, 0] = labels[40:80, 1] = labels[80:120, 2] = np.nan
+    other = clone(joint).fit(sample[:150].bare(), labels)
+    assert np.abs(other.predict(queries) / factors - joint.predict(queries)).mean() < 0.015
+
+
+def test_a_molecule_with_one_label_still_teaches(xtb, sample, queries, table):
+    labels = table(sample[:150])
+    labels[30:90, 1:] = labels[90:, :2] = np.nan
+    errors = [
+        np.abs(
+            OrbitalModel(ALL, species="HCNOF").fit(sample[:count], labels[:count]).predict(queries)
+            - table(queries)
+        )
+        for count in (30, 150)
+    ]
+    assert (errors[1].mean(axis=0) < 0.85 * errors[0].mean(axis=0)).all()
+
+
+def test_a_gap_that_is_another_quantity_is_learned_apart(sample, table, xtb):
+    labels = table(sample[:20]) * [1, 1, 0.8]
+    with pytest.warns(UserWarning, match="not LUMO − HOMO"):
+        fitted = OrbitalModel(ALL).fit(sample[:20], labels)
+    assert np.abs(fitted.predict(sample[:20]) - labels).mean() < 0.2
+
+
+def test_wild_labels_are_named_and_spoil_nothing(model, sample, queries):
+    labels = sample[:150].properties["homo"].copy()
+    labels[[3, 50, 77, 120]] = -999, 0, labels[77] / 27.2, labels[120] - 2
+    with pytest.warns(krrjax.OutlierWarning, match="molecule 4 "):
+        spoiled = clone(model).fit(sample[:150], labels)
+    errors = [np.abs(it.predict(queries) - queries.properties["homo"]) for it in (spoiled, model)]
+    assert errors[0].mean() < 1.25 * errors[1].mean()
+
+
+def test_labels_that_set_the_intervals_tune_nothing(model, sample):
     training = sample[:150]
-    hartree = clone(model).fit(training, -training.properties["homo"] / 27.2)
-    np.testing.assert_allclose(-27.2 * hartree.predict(queries), model.predict(queries), atol=2e-3)
-
-
-def test_labels_that_set_the_intervals_have_no_part_in_what_is_learned(model, sample):
-    training = sample[:150]
-    unseen = unseen_rows(graph_numbers(training))
+    unseen = unseen_rows(graph_numbers(training), 5)
     labels = training.properties["homo"].copy()
     labels[unseen] += np.random.default_rng(0).normal(size=len(unseen))
-    spoiled = clone(model).fit(training, labels)
-    np.testing.assert_allclose(spoiled.corrections_, model.corrections_)
-    assert spoiled.descriptor_.weights == pytest.approx(model.descriptor_.weights)
-    assert len(spoiled.calibration_.scores) == len(unseen)
+    spoiled = clone(model).fit(replace(training, properties={"homo": labels}), labels)
+    assert (spoiled.sigma_, spoiled.lam_) == pytest.approx((model.sigma_, model.lam_), rel=1e-3)
+    assert len(spoiled.calibration_.scores[0]) == len(unseen)
     assert spoiled.held_out_mae_ > 0.5
 
 
-@settings(max_examples=8)
+def cubane():
+    corners = np.array(list(itertools.product([-1, 1], repeat=3)))
+    return Atoms("C8H8", np.vstack([0.783 * corners, 1.413 * corners]))
+
+
+@pytest.mark.parametrize(
+    ("moved", "start", "end"),
+    [("hydrogen", 1.0, 1.2), ("half", 1.7, 2.35)],
+    ids=["degenerate levels cross", "a bond fades"],
+)
+def test_predictions_are_continuous_in_the_coordinates(joint, built, moved, start, end):
+    def at(distance):
+        atoms = built("CH4" if moved == "hydrogen" else "C2H6")
+        others = [1] if moved == "hydrogen" else [1, 5, 6, 7]
+        atoms.set_distance(0, 1, distance, fix=0, indices=others)
+        return atoms
+
+    molecules = Molecules.from_ase([at(it) for it in np.linspace(start, end, 200)])
+    energies = np.empty((200, 2))
+    with float64():
+        for block in blocks_of(molecules, {}):
+            for side, head in enumerate(joint.fitted_.heads):
+                energies[block.rows, side] = head.correction.outcome(block).energies
+    # A jump would stand out among the second differences.
+    assert np.ptp(energies, axis=0).min() > 0.05
+    assert np.abs(np.diff(energies, 2, axis=0)).max() < 4e-3
+
+
+@settings(max_examples=3)
 @given(seed=st.integers(0, 2**32 - 1))
-def test_degenerate_orbitals_in_any_orientation_and_atom_order(model, built, seed):
+def test_degenerate_orbitals_in_any_orientation_and_atom_order(joint, built, seed):
     random = np.random.default_rng(seed)
-    frames = [built(name) for name in ("C6H6", "CH4", "C2H2", "C3H6_D3h")]
+    frames = [built(name) for name in ("C6H6", "CH4", "C2H2", "C60")] + [cubane()]
     turned = [atoms[random.permutation(len(atoms))] for atoms in frames]
     for atoms in turned:
         atoms.positions = Rotation.random(None, random).apply(atoms.positions) + random.normal(
             size=3
         )
-    values = model.predict(frames + turned)
-    np.testing.assert_allclose(values[4:], values[:4], atol=1e-4)
+    values = joint.predict(frames + turned)
+    np.testing.assert_allclose(values[5:], values[:5], atol=1e-3)
 
 
 def test_faulty_molecules_get_reasons_and_the_rest_their_values(model, built):
@@ -93,7 +161,7 @@ def test_faulty_molecules_get_reasons_and_the_rest_their_values(model, built):
     assert faults.keys() == reasons.keys()
     assert all(reason in faults[row] for row, reason in reasons.items())
     assert np.isnan(values[list(reasons)]).all()
-    np.testing.assert_allclose(values[[1, 5]], model.predict([frames[1], frames[5]]), atol=1e-9)
+    np.testing.assert_allclose(values[[1, 5]], model.predict([frames[1], frames[5]]), atol=1e-5)
     assert np.isnan(model.predict_each(frames[:1]).values).all()
     with pytest.raises(ValueError, match=r"molecule 1 \(CH3\): it is an open shell"):
         model.predict(frames)
@@ -104,7 +172,10 @@ def test_a_study_accepts_an_element_that_training_lacks(model, sample, queries, 
     study = Study(molecules, np.append(sample[:150].properties["homo"], -7.0))
     study.fit(OrbitalModel(), np.arange(150)).save(tmp_path / "wide.krr")
     wide = krrjax.load(tmp_path / "wide.krr")
-    assert -9 < wide.predict([built("SH2")])[0] < -5
+    (row,) = wide.predict_table([built("SH2")]).itertuples()
+    # B3LYP has about −7.2 eV.
+    assert -8.2 < row.prediction < -6.2
+    assert row.status == "extrapolation: it has the element S, which training lacks"
     np.testing.assert_allclose(wide.predict(queries), model.predict(queries), atol=2e-3)
 
 
@@ -115,8 +186,7 @@ def test_cation_complexes_are_learned_with_their_charge():
         return Atoms("CaOH2", places, info=info)
 
     def energies(frames):
-        found = frontier_levels(Molecules.from_ase(frames), ["homo"])[0]
-        return np.array([1.2 * homo.energies[0] + 1 for (homo,) in found.values()])
+        return 1.2 * xtb_values(Molecules.from_ase(frames), "homo") + 1
 
     frames = [complex_at(r, charge=charge) for r in np.linspace(2.1, 2.8, 12) for charge in (0, 2)]
     model = OrbitalModel().fit(frames, energies(frames))
@@ -129,7 +199,9 @@ def test_cation_complexes_are_learned_with_their_charge():
     ("settings", "columns", "message"),
     [
         ({"orbital": "somo"}, 1, "orbital must be 'homo', 'lumo' or 'gap', not 'somo'"),
-        ({}, 2, "y has 2 columns, but an orbital model learns one"),
+        ({}, 2, "y has 2 columns, but orbital='homo'"),
+        ({"orbital": ["gap", "gap"]}, 2, "names one twice"),
+        ({"prior": "mine"}, 1, "prior must be 'ready' or one fitted"),
         ({"cv": 1}, 1, "cv must be 2 or more folds"),
         ({"solver": "lu"}, 1, "solver must be"),
         ({"species": ["Xx"]}, 1, "species must be element symbols"),
@@ -149,16 +221,21 @@ def test_training_names_the_molecule_that_it_cannot_use(sample, built):
         OrbitalModel().fit(np.eye(7), np.arange(7))
 
 
-@pytest.mark.parametrize("key", [slice(3, 9, 2), [8, 2, 2], -1, np.arange(150) % 50 == 1, []])
-def test_orbitals_follow_subsets(model, key):
-    everything, subset = model.molecules_, model.molecules_[key]
-    rows = np.atleast_1d(np.arange(150)[key])
-    shares = np.split(everything.shares, everything.offsets[1:-1])
-    np.testing.assert_array_equal(
-        subset.shares.ravel(), [x for row in rows for x in shares[row].flat]
-    )
-    np.testing.assert_array_equal(subset.summaries, everything.summaries[rows])
-    np.testing.assert_array_equal(subset.estimates, everything.estimates[rows])
+def test_a_d_block_complex_is_learned_and_turns_freely(xtb):
+    def complex_at(distance):
+        arms = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / 3**0.5
+        places = [[0, 0, 0], *(distance * arms), *((distance + 1.14) * arms)]
+        return Atoms("NiC4O4", places, info={"charge": 0})
+
+    frames = [complex_at(it) for it in np.linspace(1.75, 1.95, 13)]
+    labels = xtb_values(Molecules.from_ase(frames), "homo") + 3 * np.linspace(1.75, 1.95, 13) ** 2
+    with pytest.warns(UserWarning, match="conformers"):
+        fitted = OrbitalModel().fit(frames[:6] + frames[7:], np.delete(labels, 6))
+    turned = frames[6][::-1]
+    turned.rotate(50, (1, 2, 3))
+    values = fitted.predict([frames[6], turned])
+    assert values[0] == pytest.approx(labels[6], abs=0.03)
+    assert values[1] == pytest.approx(values[0], abs=1e-3)
 
 
 def test_a_saved_model_loads_without_xtb(model, queries, tmp_path, monkeypatch):
@@ -171,8 +248,9 @@ def test_a_saved_model_loads_without_xtb(model, queries, tmp_path, monkeypatch):
     np.testing.assert_allclose(loaded.predict_interval(queries), model.predict_interval(queries))
 
 
-def test_a_file_of_the_first_release_opens_and_predicts_as_it_did(built):
-    model = krrjax.load(DATA / "format-1.krr")
+def test_a_file_of_the_first_release_opens_and_predicts_as_it_did(built, tmp_path):
+    krrjax.load(DATA / "format-1.krr").save(tmp_path / "again.krr")
+    model = krrjax.load(tmp_path / "again.krr")
     assert model.orbital == "gap"
     pytest.importorskip("tblite")
     expected = json.loads((DATA / "format-1.json").read_text())

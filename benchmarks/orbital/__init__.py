@@ -1,0 +1,1 @@
+"""The orbital model's errors, intervals, time and memory."""

@@ -1,0 +1,72 @@
+"""The sets that the orbital model is measured on, and their splits.
+
+Each set but the 248 aromatics has a development part, on which the model's constants were chosen.
+It is always in training, so no test molecule has had a say in any setting.
+"""
+
+import os
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import krrjax
+from benchmarks.harness import qm9_split
+from dpo.datasets import polyaromatics, stratified_split
+from krrjax.molecules.container import Molecules
+from krrjax.molecules.embedding import embed_smiles
+
+QM9_TEST = 10_000
+# The file, its HOMO and LUMO, and the size of the development part.
+_FILES = {
+    "oe62": ("oe62/oe62_gw_chnof.extxyz.gz", "homo_gw_eV", "lumo_gw_eV", 1000),
+    "hopv": ("hopv/hopv15.extxyz.gz", "homo_eV", "lumo_eV", 125),
+    "aa": ("aa/aa_like.extxyz.gz", "homo_eV", "lumo_eV", 124),
+}
+_LARGEST_DONOR = 85
+
+
+def data_file(name: str) -> Path:
+    return Path(os.environ["KRRJAX_DATA"], name)
+
+
+def with_energies(molecules: Molecules, homo: np.ndarray, lumo: np.ndarray) -> Molecules:
+    properties = {"homo": homo, "lumo": lumo, "gap": lumo - homo}
+    return replace(molecules, properties=properties, units=dict.fromkeys(properties, "eV"))
+
+
+def from_smiles(smiles: np.ndarray, homo: np.ndarray, lumo: np.ndarray) -> Molecules:
+    """Less those that cannot be embedded."""
+    molecules, faults = embed_smiles(list(smiles))
+    return with_energies(molecules, homo, lumo)[np.delete(np.arange(len(smiles)), list(faults))]
+
+
+@cache
+def shuffled(name: str) -> tuple[Molecules, int]:
+    """A set, and how many of its first molecules are the development part."""
+    file, homo, lumo, development = _FILES[name]
+    molecules = krrjax.read(data_file(file))
+    molecules = with_energies(molecules, molecules.properties[homo], molecules.properties[lumo])
+    molecules = molecules[molecules.sizes <= _LARGEST_DONOR] if name == "hopv" else molecules
+    return molecules[np.random.default_rng(2019).permutation(len(molecules))], development
+
+
+@cache
+def aromatics() -> Molecules:
+    """The DPO paper's 248, as published."""
+    data = polyaromatics()
+    return from_smiles(data.smiles, -data.ip, -data.ea)
+
+
+def split(name: str, size: int, seed: int) -> tuple[Molecules, Molecules]:
+    """`size` molecules to train on, and the test set."""
+    if name == "qm9":
+        return qm9_split(size, QM9_TEST)
+    if name == "dpo":
+        training, test = stratified_split(polyaromatics().gap, size, seed)
+        return aromatics()[training], aromatics()[test]
+    molecules, development = shuffled(name)
+    others = development + np.random.default_rng(seed).permutation(len(molecules) - development)
+    order = np.concatenate([np.arange(development), others])
+    return molecules[order[:size]], molecules[order[size:]]

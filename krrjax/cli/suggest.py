@@ -1,0 +1,67 @@
+"""`krrjax suggest`: the molecules to compute next."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from krrjax.cli.options import (
+    Charge,
+    DataFile,
+    ModelPath,
+    NameColumn,
+    Reading,
+    SmilesColumn,
+    given_paths,
+)
+from krrjax.support.shell import check_outputs, note
+
+
+def suggest(
+    model: ModelPath,
+    file: DataFile,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many to pick.")] = 20,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the CSV here, not to the screen.")
+    ] = None,
+    structures: Annotated[
+        Path | None, typer.Option(help="Write their structures to this .xyz file.")
+    ] = None,
+    charge: Charge = None,
+    smiles_column: SmilesColumn = None,
+    name_column: NameColumn = None,
+) -> None:
+    """Pick the candidates whose labels would help the model most.
+
+    Each pick is the one that, beside those before it, most lowers the variance over all of FILE.
+    """
+    if structures and structures.suffix.lower() not in (".xyz", ".extxyz"):
+        raise ValueError(f"Structures are written as extended XYZ. End {structures} in .xyz.")
+    check_outputs(given_paths(output, structures), given_paths(model, file))
+
+    from dataclasses import replace
+
+    from krrjax.models.bundle import ModelBundle
+    from krrjax.models.loading import load
+    from krrjax.molecules.reading import read_each
+    from krrjax.molecules.writing import write_xyz
+    from krrjax.studies import suggesting
+    from krrjax.support.tables import csv_writer
+
+    bundle = ModelBundle.of(load(model))
+    reading = Reading(None, None, charge, smiles_column, name_column)
+    candidates, faults = read_each(file, **reading._asdict(), labelled=False)
+    if faults:
+        note(f"{len(faults):,} cannot be read. The first: {faults[min(faults)]}.")
+    if len(candidates) > suggesting.MOST_CANDIDATES:
+        note(f"Choosing among a random {suggesting.MOST_CANDIDATES:,} of {len(candidates):,}.")
+    rows = suggesting.suggest(bundle, candidates, count)
+    chosen = candidates[rows]
+    with csv_writer(output, ["name", "position", "smiles"]) as write:
+        write(map(list, zip(chosen.names, (rows + 1).tolist(), chosen.smiles, strict=True)))
+    if structures:
+        # What the user computes from these is a supplied geometry, whatever it started from.
+        made = suggesting.geometries_for(bundle, chosen)[0]
+        write_xyz(structures, replace(made, geometry="supplied"))
+    if written := given_paths(output, structures):
+        note(f"Wrote {', '.join(map(str, written))}")

@@ -1,0 +1,1 @@
+"""The orbital model: a learned correction to xTB's Hamiltonian."""
