@@ -19,12 +19,12 @@ bench: $(VENV)/with-bench+dscribe+qm9+xtb
 	$(BIN)/python -m benchmarks.speed
 
 # Compiles for an H100 without one. JAX's CUDA plugin needs Python 3.12 or later, and 4.3 GB.
-gpu-check: .venv-gpu/ready
+gpu-check: .venv-gpu/with-xtb
 	JAX_PLATFORMS=cpu .venv-gpu/bin/python -m benchmarks.gpu.check
 
-.venv-gpu/ready:
+.venv-gpu/with-xtb:
 	"$$(.ci/newer-python)" -m venv .venv-gpu
-	.venv-gpu/bin/pip install --quiet "jax[cuda13]==0.11.2" chex optax scikit-learn
+	.venv-gpu/bin/pip install --quiet "jax[cuda13]==0.11.2" chex optax scikit-learn tblite
 	touch $@
 
 # Made beforehand, for a GPU host with no network.

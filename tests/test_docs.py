@@ -12,7 +12,10 @@ import krrjax
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"(<!-- not run -->\n+)?```python\n(.*?)```", re.DOTALL)
-EXTRAS = {"orbital.md": "tblite", "descriptors.md": "dscribe"}
+EXTRAS = {
+    **dict.fromkeys(["README.md", "orbital.md", "ready.md", "tutorial.md"], "tblite"),
+    "descriptors.md": "dscribe",
+}
 
 
 def examples(page):

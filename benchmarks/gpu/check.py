@@ -86,6 +86,23 @@ def run_the_rest() -> None:
     search.fit(few, few.properties["homo"])
 
 
+def run_the_orbital_model() -> None:
+    """One step of each kind, a prediction and a choice of labels, with a gap for both sides."""
+    from krrjax.tuning.hamiltonian import stages
+
+    sample = krrjax.datasets.qm9_sample()
+    few = sample[sample.sizes <= 16][:40]
+    plan = {0: [stages.Move(scales=True)], stages.LAST_PART: [stages.Move(variances=False)]}
+    # A card's batched eigensolver is LAPACK here, and two such calls at once deadlock XLA.
+    with (
+        patch.object(stages, "plan_of", lambda *_, **__: plan),
+        patch("os.sched_getaffinity", lambda _: {0}),
+    ):
+        model = krrjax.OrbitalModel("gap").fit(few, few.properties["gap"])
+        model.predict(few)
+        krrjax.suggest(model, sample[sample.sizes <= 16][40:60], 2)
+
+
 def faults(program: recorder.Program, card: Any) -> Iterator[str]:
     from krrjax.engine.plan import scratch_bytes
 
@@ -127,6 +144,7 @@ def main() -> None:
         found = {count: counted(count, krrjax.MBTR()) for count in (32_000, 110_000)}
         counted(32_000, krrjax.CoulombMatrix())
         run_the_rest()
+        run_the_orbital_model()
     header = ("n", "Programs", "Dispatches", "To the host (GB)", "To the device (GB)")
     rows = [
         [f"{count:,}", it["programs"], f"{it['dispatches']:,}"]

@@ -21,9 +21,7 @@ import numpy as np
 import krrjax
 from benchmarks.harness import OUTPUT, Result, hardware, isolated, markdown, publish, save
 from benchmarks.orbital.baselines import baselines
-from benchmarks.orbital.sets import split
-from krrjax.models.geometry import with_recipe
-from krrjax.molecules.container import Molecules
+from benchmarks.orbital.sets import split, usable
 from krrjax.molecules.embedding import FORCE_FIELD, RELAXED
 from krrjax.orbitals.xtb import xtb_failures
 
@@ -59,13 +57,6 @@ ROWS = [
     Row("Amino acids", "aa", "homo", 174, 5),
     Row("248 aromatics from SMILES", "dpo", "gap", 132, 20, RELAXED),
 ]
-
-
-def usable(molecules: Molecules, recipe: int) -> Molecules:
-    """With the row's geometries, less those that fail."""
-    molecules, faults = with_recipe(molecules, recipe) if recipe else (molecules, {})
-    molecules = molecules[np.delete(np.arange(len(molecules)), list(faults))]
-    return molecules[np.delete(np.arange(len(molecules)), list(xtb_failures(molecules)))]
 
 
 def measure(fields: list[Any]) -> Result:
@@ -136,7 +127,7 @@ def cells(result: Result) -> list[str]:
     return [
         *(error("line", ".3f"), error("tanimoto", ".3f"), f"**{error('model', '.4f')}**"),
         *(f"{np.mean(result['own']):.3f}", f"{np.mean(result['covered']):.1%}"),
-        *(str(max(result["failed"])), f"{result['seconds'][0]:.0f}", f"{result['peak_gib']:.1f}"),
+        str(max(result["failed"])),
     ]
 
 
@@ -148,8 +139,14 @@ def main() -> None:
     only = tuple(parser.parse_args().only)
     results = {row: kept(row.name, row.name.startswith(only), measure, fields=row) for row in ROWS}
     header = ["Data, target, labels", "xTB line", "Tanimoto", "Orbital model", "Its own MAE"]
-    header += ["In 90% interval", "Failed", "Fit (s)", "Peak (GiB)"]
+    header += ["In 90% interval", "Failed"]
     tables = [markdown(header, [[row.name, *cells(it)] for row, it in results.items() if it])]
+    fits = [
+        [f"{row.size:,}", f"{it['seconds'][0]:.0f}", f"{it['peak_gib']:.1f}"]
+        for row, it in results.items()
+        if it and row.name.startswith("QM9, HOMO")
+    ]
+    tables.append(markdown(["Labels", "Fit, with compiling (s)", "Peak memory (GiB)"], fits))
     costs = []
     for size in (4000, 110_000):
         file = FOLDER / f"homo-{size}.krr"

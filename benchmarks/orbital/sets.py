@@ -14,9 +14,12 @@ import numpy as np
 import krrjax
 from benchmarks.harness import qm9_split
 from dpo.datasets import polyaromatics, stratified_split
+from krrjax.models.geometry import with_recipe
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.embedding import embed_smiles
+from krrjax.orbitals.xtb import xtb_failures
 
+ORBITALS = ["homo", "lumo", "gap"]
 QM9_TEST = 10_000
 # The file, its HOMO and LUMO, and the size of the development part.
 _FILES = {
@@ -40,6 +43,17 @@ def from_smiles(smiles: np.ndarray, homo: np.ndarray, lumo: np.ndarray) -> Molec
     """Less those that cannot be embedded."""
     molecules, faults = embed_smiles(list(smiles))
     return with_energies(molecules, homo, lumo)[np.delete(np.arange(len(smiles)), list(faults))]
+
+
+def usable(molecules: Molecules, recipe: int) -> Molecules:
+    """With the geometries of a recipe, or their own for 0, less those that fail."""
+    molecules, faults = with_recipe(molecules, recipe) if recipe else (molecules, {})
+    molecules = molecules[np.delete(np.arange(len(molecules)), list(faults))]
+    return molecules[np.delete(np.arange(len(molecules)), list(xtb_failures(molecules)))]
+
+
+def energies(molecules: Molecules) -> np.ndarray:
+    return np.column_stack([molecules.properties[name] for name in ORBITALS])
 
 
 @cache

@@ -57,7 +57,7 @@ def evaluate(
     import numpy as np
 
     from krrjax.cli.inputs import open_model, read_checked
-    from krrjax.cli.labels import label_names
+    from krrjax.cli.labels import label_names, some_targets
     from krrjax.cli.results import amount, report_tally
     from krrjax.molecules.labels import label_values
     from krrjax.studies.plots import parity_plot, save_figure, with_unit
@@ -65,6 +65,9 @@ def evaluate(
 
     reading = Reading(labels, unit, charge, smiles_column, name_column)
     bundle, possible = open_model(model, file, reading, coverage)
+    some = [bundle[bundle.headings[at]] for at in some_targets(bundle, target)]
+    if some and all(len(it.headings) == 1 for it in some):
+        bundle = type(bundle)(some)
     names = label_names(bundle, target)
 
     def references(molecules: "Molecules") -> np.ndarray:

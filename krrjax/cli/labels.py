@@ -19,6 +19,12 @@ from krrjax.support.shell import note
 from krrjax.support.values import folded
 
 
+def some_targets(bundle: ModelBundle, given: list[str] | None) -> list[int]:
+    """The columns that --target names, if it names only some of the model's own; else none."""
+    known, asked = [it.casefold() for it in bundle.headings], {it.casefold() for it in given or ()}
+    return [at for at, name in enumerate(known) if name in asked] if asked < set(known) else []
+
+
 def label_names(bundle: ModelBundle, given: list[str] | None) -> list[str]:
     """The label in a file for each of the model's targets, from the option --target."""
     names = given or [name for name in bundle.target_names_ if name]

@@ -43,6 +43,10 @@ def report(model: Any) -> None:
             print(f"  The prior alone, less one constant: {amount(model.prior_mae_[at], unit)}")
         if error + spread >= trivial:
             print("  That is no better than guessing the mean. Check the labels, or add molecules.")
+    if (prior := getattr(model.fitted_, "prior", None)) and (
+        seen := prior.has_seen(model.molecules_).sum()
+    ):
+        note(f"The prior was trained on {seen:,} of these molecules, so no error counts them.")
     if hasattr(model, "orbital"):
         chosen = f"{', '.join(np.atleast_1d(model.orbital))} orbital, {model.n_iter_} steps"
     else:

@@ -58,21 +58,25 @@ def update(
     import numpy as np
 
     from krrjax.cli.inputs import read_checked
-    from krrjax.cli.labels import columns_and_groups, label_names, with_one_level
+    from krrjax.cli.labels import columns_and_groups, label_names, some_targets, with_one_level
     from krrjax.cli.results import report
     from krrjax.models.bundle import ModelBundle
     from krrjax.models.loading import load
 
     bundle = ModelBundle.of(load(model))
     together = len(bundle.models) == 1 and hasattr(bundle.models[0], "orbital")
-    names = label_names(bundle, target)
+    # An orbital model can take new labels for only some of its targets.
+    some = some_targets(bundle, target) if together else []
+    names = [bundle.headings[at] for at in some] or label_names(bundle, target)
     checked = partial(
         columns_and_groups, targets=names, group_by=group_by, together=together, folds=1
     )
     reading = Reading(labels, unit, charge, smiles_column, name_column)
     molecules = with_one_level(read_checked(file, reading, checked), mix_levels)
     columns, groups = checked(molecules)
-    fitted = bundle.update(molecules, np.column_stack(list(columns.values())), groups).models
+    values = np.full((len(molecules), len(bundle.headings)), np.nan)
+    values[:, some or slice(None)] = np.column_stack(list(columns.values()))
+    fitted = bundle.update(molecules, values, groups).models
     save(fitted, path)
     for one in fitted:
         report(one)

@@ -33,7 +33,7 @@ class ModelBundle(Predictor):
                 "This needs models that were fitted on molecules. Use a model of feature arrays "
                 "through its own predict method, in Python."
             )
-        if len({(model.domain_.geometry, model.domain_.recipe) for model in models}) > 1:
+        if len({model.domain_.geometry for model in models}) > 1:
             raise ValueError("Models of different kinds of geometry cannot share a bundle.")
         self.models = list(models)
         self.target_names_ = [name for model in models for name in model.target_names_]
@@ -65,7 +65,9 @@ class ModelBundle(Predictor):
 
     def with_same_geometry(self, molecules: Molecules) -> tuple[Molecules, Faults]:
         """The molecules with the kind of coordinates that training had."""
-        return with_same_geometry(self.models[0].domain_, molecules)
+        # A model with a later recipe goes on from there.
+        domain = min((model.domain_ for model in self.models), key=lambda it: it.recipe)
+        return with_same_geometry(domain, molecules)
 
     def _queries(self, X: Any) -> Molecules:
         return as_molecules(X)

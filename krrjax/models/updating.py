@@ -26,6 +26,10 @@ def joined(model: Any, more: Any, y: Any, groups: Any) -> tuple[Any, np.ndarray,
             "This model was saved by krrjax 0.2.0 or earlier, whose files hold no labels. Train it "
             "again on the old and the new labels."
         )
+    if not (labelled := np.isfinite(targets.values).any(axis=1)).all():
+        # One target of several, which some molecules lacked.
+        data, old_groups = data[labelled], np.unique(old_groups[labelled], return_inverse=True)[1]
+        targets = targets._replace(values=targets.values[labelled])
     new = checked_targets(y, more, gaps=True)
     _check_alike(targets, new)
     values = np.vstack([targets.values, new.values])
@@ -41,9 +45,7 @@ def joined(model: Any, more: Any, y: Any, groups: Any) -> tuple[Any, np.ndarray,
         # A fit takes its targets' names and units from the molecules.
         named = [(at, name) for at, name in enumerate(targets.names) if name]
         X.properties |= {name: values[:, at] for at, name in named}
-        X.units |= {
-            name: unit for at, name in named if (unit := targets.units[at] or new.units[at])
-        }
+        X.units |= {name: unit for at, name in named if (unit := targets.units[at])}
         own = held_out_groups(data) if model.new_conformers else graph_numbers(data)
     else:
         centre = fitted.descriptor.centre_
@@ -65,7 +67,16 @@ def joined(model: Any, more: Any, y: Any, groups: Any) -> tuple[Any, np.ndarray,
 def _check_alike(old: Targets, new: Targets) -> None:
     if len(new.names) != len(old.names):
         raise ValueError(f"y has {len(new.names)} columns, and the model has {len(old.names)}.")
-    for name, trained, stated in zip(old.names, old.units, new.units, strict=True):
+    for at, (name, trained, stated) in enumerate(zip(old.names, old.units, new.units, strict=True)):
+        known, added = (it[np.isfinite(it)] for it in (old.values[:, at], new.values[:, at]))
+        doubtful = bool(trained) != bool(stated) and len(known) and len(added)
+        if doubtful and np.median(abs(added - np.median(known))) > np.ptp(known) > 0:
+            raise ValueError(
+                f"The new labels of {name or 'y'} are about {np.median(added):.4g} "
+                f"{stated or '(no unit stated)'}, and the model's about {np.median(known):.4g} "
+                f"{trained or '(no unit recorded)'}. Give them in the model's unit, and state it "
+                "for both or for neither."
+            )
         if trained and stated and trained.casefold() != stated.casefold():
             raise ValueError(
                 f"The new labels are in {stated}, but the model has {name} in {trained}. Convert "

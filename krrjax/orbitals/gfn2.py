@@ -8,7 +8,7 @@ import numpy as np
 
 from krrjax.molecules.elements import ANGSTROM_PER_BOHR
 
-HOW_TO_INSTALL = 'The orbital model needs the extra xtb: pip install ".[xtb]"'
+HOW_TO_INSTALL = 'The orbital model needs tblite, from the extra xtb: pip install ".[xtb]"'
 
 # Gentler mixing and other starting charges seek the same state; a hotter filling would change it.
 _ATTEMPTS: tuple[dict[str, float], ...] = (

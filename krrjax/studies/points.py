@@ -16,6 +16,7 @@ from krrjax.descriptors.base import Descriptor
 from krrjax.descriptors.dscribe import dscribe_settings
 from krrjax.models import inputs
 from krrjax.models.base import KernelModel
+from krrjax.models.bundle import ModelBundle
 from krrjax.molecules.checks import electronic_states, valid_molecules
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.molecules.container import Molecules
@@ -116,6 +117,10 @@ class Study:
             path.parent.mkdir(parents=True, exist_ok=True)
         start = time.perf_counter()
         fitted = self.fit(model, training)
+        if prior := getattr(fitted.fitted_, "prior", None):
+            test = test[~prior.has_seen(self.molecules[test])]
+            if not len(test):
+                raise ValueError("The prior was trained on every test molecule. Use other data.")
         found = fitted.assess(self.molecules[test], coverage=None)
         predicted, reference = found.values, self.y[test]
         predicted[list(found.faults)] = self.y[training].mean()
@@ -188,8 +193,15 @@ class Study:
         )
 
     def _describe(self, setting: Any) -> Any:
+        if isinstance(setting, ModelBundle):
+            return setting.models
         if isinstance(setting, BaseEstimator):
-            return [type(setting).__qualname__, setting.get_params(deep=False)]
+            # What a prior has learned matters, and not only its parameters.
+            lines = [
+                it.correction.functions.line
+                for it in getattr(getattr(setting, "fitted_", None), "heads", [])
+            ]
+            return [type(setting).__qualname__, setting.get_params(deep=False), *lines]
         if isinstance(setting, np.ndarray | np.generic):
             return setting.tolist()
         if hasattr(setting, "get_number_of_features"):

@@ -72,4 +72,7 @@ def test_the_tutorial_goes_from_a_file_to_a_shortlist(succeed, tmp_path, monkeyp
     predicted = shortlist.properties["homo_prediction"]
     assert -6.1 <= predicted.min() <= predicted.max() <= -5.5
     assert Path("shortlist.csv").read_text().count("\n") == len(shortlist) + 1
-    assert [row["status"][:7] for row in outcomes[-1].rows] == ["ok", "extrapo", "refused"]
+    assert [row["status"][:7] for row in outcomes[-7].rows] == ["ok", "extrapo", "refused"]
+    assert [row["status"][:7] for row in outcomes[-6].rows] == ["ok", "ok", "refused"]
+    assert len(krrjax.load("better.krr").molecules_) == 18
+    assert len(outcomes[-1].rows) == 3

@@ -91,6 +91,9 @@ def test_a_model_keeps_its_recipe(xtb, relax, recipe, tmp_path):
     assert model.domain_.recipe == model.molecules_.recipe == recipe
     values = [model.predict(with_recipe(typed, it)[0]) for it in (1, FORCE_FIELD, RELAXED)]
     np.testing.assert_allclose(values, [model.predict(["O=CCC"])] * 3, atol=1e-6)
+    other = krrjax.KernelRidge(descriptor=krrjax.CoulombMatrix()).fit(SMILES, labels)
+    both = krrjax.ModelBundle([model, other]).predict(typed)
+    np.testing.assert_allclose(both[0], [values[0][0], other.predict(typed)[0]], atol=1e-6)
 
 
 @pytest.mark.parametrize("stretch", [1.0, 1.1])

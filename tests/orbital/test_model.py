@@ -14,7 +14,8 @@ from sklearn.base import clone
 import krrjax
 from krrjax import Molecules, OrbitalModel
 from krrjax.engine.runtime import float64
-from krrjax.models.orbital.readout import of_sides
+from krrjax.models.inputs import Targets
+from krrjax.models.orbital.readout import Readout, of_sides
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.orbitals import xtb as xtb_module
 from krrjax.orbitals.blocks import blocks_of
@@ -69,6 +70,26 @@ def test_any_unit_and_sign_and_missing_labels_that_the_others_imply(joint, sampl
     labels[:40, 0] = labels[40:80, 1] = labels[80:120, 2] = np.nan
     other = clone(joint).fit(sample[:150].bare(), labels)
     assert np.abs(other.predict(queries) / factors - joint.predict(queries)).mean() < 0.015
+
+
+@pytest.mark.parametrize("size", [1, 1 / 27.211386, 96.485332], ids=["eV", "Hartree", "kJ/mol"])
+def test_five_labels_show_their_unit(xtb, sample, table, size):
+    sides = np.column_stack([xtb_values(sample[:40], name) for name in ALL[:2]])
+    for seed in range(100):
+        rows = np.random.default_rng(seed).permutation(40)[:5]
+        targets = Targets(size * table(sample[rows])[:, :2], False, [None] * 2, [None] * 2)
+        matrix = Readout.of(ALL[:2], targets, sides[rows]).matrix
+        np.testing.assert_allclose(matrix, size * np.eye(2), rtol=1e-6)
+
+
+def test_a_target_with_no_held_out_labels_leaves_the_others_their_intervals(xtb, sample, table):
+    labels = table(sample[:38])
+    labels[::2, 1:] = labels[1::2, ::2] = np.nan
+    fitted = OrbitalModel(ALL).fit(sample[:38], labels)
+    with pytest.warns(UserWarning, match="Target 3 has too few"):
+        low, _ = fitted.predict_interval(sample[:2], 0.5)
+    assert np.isfinite(low).tolist() == [[True, True, False]] * 2
+    assert len(fitted.only(0).update(sample[38:40], labels[[0, 2], 0]).molecules_) == 21
 
 
 def test_a_molecule_with_one_label_still_teaches(xtb, sample, queries, table):

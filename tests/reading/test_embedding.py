@@ -185,6 +185,7 @@ def test_five_and_six_neighbours_keep_apart(data):
 
 def test_an_impossible_embedding_is_refused(monkeypatch):
     monkeypatch.setattr("krrjax.molecules.embedding.with_open_choices_made", lambda mol: mol)
+    monkeypatch.setattr("krrjax.molecules.force_field._hypervalent_angles", lambda mol: {})
     assert "impossible geometry" in embed_smiles(["F[P-](F)(F)(F)(F)F"])[1][0]
 
 

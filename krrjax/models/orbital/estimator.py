@@ -112,7 +112,7 @@ class OrbitalModel(KernelModel):
         raise_first(molecules, xtb_faults(molecules))
         if prior:
             training = _with_states(training, prior)
-            species = species if self.species else np.union1d(species, prior.species)
+            species = np.union1d(species, prior.species) if self.species is None else species
         mixed = self.solver != "cholesky" and (self.solver != "auto" or on_cpu())
         seed = self.random_state
         seed = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed

@@ -1,5 +1,6 @@
 """A fitted orbital model as one immutable record, and how it predicts."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -38,7 +39,16 @@ class Calibration(NamedTuple):
     embedding: np.ndarray
 
     def quantile(self, coverage: float) -> np.ndarray:
-        return np.array([conformal_quantile(it, coverage) for it in self.scores])
+        """NaN for a target with too few held-out labels, unless all have too few."""
+        conformal_quantile(max(self.scores, key=len), coverage)
+        found = np.full(len(self.scores), np.nan)
+        for at, scores in enumerate(self.scores):
+            try:
+                found[at] = conformal_quantile(scores, coverage)
+            except ValueError:
+                message = f"Target {at + 1} has too few held-out labels for these intervals."
+                warnings.warn(message, stacklevel=1)
+        return found
 
 
 class Head(NamedTuple):

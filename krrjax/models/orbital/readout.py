@@ -15,8 +15,9 @@ _IN_ONE_EV = {
     **{"ev": 1.0, "mev": 1000.0, "hartree": 1 / EV_PER_HARTREE, "kcal/mol": 23.060548},
     **{"kj/mol": 96.485332, "cm-1": 8065.5439},
 }
-# xTB spreads its empty levels wider than DFT does.
+# DFT's and GW's values over xTB's, roughly: in their spread, and in their size.
 _USUAL_SPREAD = {"homo": 1.0, "lumo": 0.7, "gap": 0.8}
+_USUAL_SIZE = {"homo": 0.7, "gap": 1.5}
 # In eV. Labels that were rounded to 0.001 Hartree still agree.
 _SAME_GAP = 0.05
 
@@ -49,7 +50,7 @@ class Readout(NamedTuple):
     def of(cls, orbitals: Sequence[str], targets: Targets, sides: np.ndarray) -> Self:
         """`sides` is a first guess of each molecule's HOMO and LUMO in eV, shape (n, 2)."""
         labels, scales = dict(zip(orbitals, targets.values.T, strict=True)), dict[str, float]()
-        for name in sorted(orbitals, key=list(SIGNS).index):
+        for name in sorted(orbitals, key=["homo", "gap", "lumo"].index):
             unit = targets.units[orbitals.index(name)]
             if np.isfinite(labels[name]).any():
                 scales[name] = _scale(name, labels[name], of_sides(name, sides), unit, scales)
@@ -80,13 +81,7 @@ def _scale(
     """What one eV of xTB's is in the labels. Medians and ranks keep wild labels out of it."""
     known = np.isfinite(labels)
     both = np.array([labels[known], guesses[known]])
-    spreads = np.median(abs(both - np.median(both, axis=1, keepdims=True)), axis=1)
-    size = _IN_ONE_EV.get((unit or "").casefold())
-    if size is None:
-        varied = spreads[0] > 0 and spreads[1] > 1e-4
-        ratio = spreads[0] / spreads[1] / _USUAL_SPREAD[name] if varied else 1.0
-        nearest = min(_IN_ONE_EV.values(), key=lambda it: abs(np.log(ratio / it)))
-        size = nearest if abs(np.log(ratio / nearest)) < np.log(5) else ratio
+    size = _IN_ONE_EV.get((unit or "").casefold()) or _unit(name, both, others)
     ranks = rankdata(both, axis=1) - (known.sum() + 1) / 2
     agreement = ranks[0] @ ranks[1] / max(np.linalg.norm(ranks, axis=1).prod(), 1e-300)
     if agreement**2 * known.sum() < 4:
@@ -94,6 +89,23 @@ def _scale(
         usual = np.median(both[0]) * np.median(both[1])
         agreement = others.get("homo", agreement) if name == "lumo" else usual
     return float(np.copysign(size, agreement))
+
+
+def _unit(name: str, both: np.ndarray, others: dict[str, float]) -> float:
+    """The likeliest size of one eV, for labels and xTB's values of shape (2, n)."""
+    middles, units = np.median(both, axis=1), np.array(list(_IN_ONE_EV.values()))
+    spreads = np.quantile(abs(both - middles[:, None]), 0.75, axis=1)
+    # The spread survives a shifted zero, as of a redox potential, but few labels show it poorly.
+    varied, doubt = spreads[0] > 0 and spreads[1] > 1e-4, 0.25 + 1.5 / both.shape[1] ** 0.5
+    ratio = spreads[0] / spreads[1] / _USUAL_SPREAD[name] if varied else 1.0
+    costs = (np.log(ratio / units) / doubt) ** 2 * varied
+    if name in _USUAL_SIZE and middles.all():
+        sizes = np.log(abs(middles[0] / middles[1]) / _USUAL_SIZE[name] / units)
+        costs += np.minimum((sizes / 0.35) ** 2, 9)
+    else:
+        costs += (12 if others else 4) * (units != abs(next(iter(others.values()), 1.0)))
+    # No known unit is that far off, so it is one of the user's own.
+    return float(ratio if costs.min() > 40 else units[costs.argmin()])
 
 
 def _gap_factors(labels: dict[str, np.ndarray], scales: dict[str, float]) -> np.ndarray | None:

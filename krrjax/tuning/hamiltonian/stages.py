@@ -19,6 +19,7 @@ from krrjax.tuning.hamiltonian.steps import DRAWS, Labels, Objective, Point, Set
 
 # The molecules of the stages before the last.
 _STAGES = (1024, 4096, 16_384)
+LAST_PART = len(_STAGES) + 1
 # Up to so many labels: the landmarks of atoms other than hydrogen, and the number of weights.
 _ROOM = {
     300: (192, 1024),
@@ -75,7 +76,7 @@ class Fit(NamedTuple):
     seconds: np.ndarray
 
 
-class _Move(NamedTuple):
+class Move(NamedTuple):
     """One step: its softness, and what it tunes besides the weights."""
 
     softness: float = SOFTNESS
@@ -85,7 +86,7 @@ class _Move(NamedTuple):
 
 def parts_of(order: np.ndarray, count: int) -> np.ndarray:
     """The first stage of each of `count` rows. Those not in `order` tune nothing, and come last."""
-    parts = np.full(count, len(_STAGES) + 1)
+    parts = np.full(count, LAST_PART)
     parts[order] = np.searchsorted(_STAGES, np.arange(len(order)), side="right")
     # A stage that is hardly larger than the one before is not worth its steps.
     for stage, size in enumerate(_STAGES):
@@ -94,26 +95,26 @@ def parts_of(order: np.ndarray, count: int) -> np.ndarray:
     return parts
 
 
-def _plan(parts: np.ndarray, *, adapting: bool) -> dict[int, list[_Move]]:
+def plan_of(parts: np.ndarray, *, adapting: bool) -> dict[int, list[Move]]:
     """The steps of each stage, for the parts of the labelled rows."""
-    counts, last = np.bincount(parts).cumsum(), len(_STAGES) + 1
-    plan: dict[int, list[_Move]] = {}
+    counts, last = np.bincount(parts).cumsum(), LAST_PART
+    plan: dict[int, list[Move]] = {}
     many = len(parts) > _MANY
     for stage in np.unique(parts[parts < last]).tolist():
         if plan and many and counts[stage] > 0.6 * len(parts):
             break
         # Small sets take more steps to settle, and can afford them.
         repeats = 3 if plan else 10 if counts[stage] < 400 else 5
-        moves = [_Move()] if plan else [_Move(it) for it in _ANNEALING[3 * adapting :]]
-        plan[stage] = moves + [_Move(scales=counts[stage] >= _FEWEST_FOR_SCALES)] * repeats
+        moves = [Move()] if plan else [Move(it) for it in _ANNEALING[3 * adapting :]]
+        plan[stage] = moves + [Move(scales=counts[stage] >= _FEWEST_FOR_SCALES)] * repeats
     # Among so many, the rows of the last part hardly move the variances.
-    plan[last] = [_Move(variances=many)] + [_Move(variances=False)] * (1 + (len(parts) < 2000))
+    plan[last] = [Move(variances=many)] + [Move(variances=False)] * (1 + (len(parts) < 2000))
     return plan
 
 
 def work(parts: np.ndarray) -> float:
     """What `fit_correction` reports in all, for the parts of the labelled rows."""
-    plan = _plan(parts, adapting=False)
+    plan = plan_of(parts, adapting=False)
     return sum(len(moves) * _cost((parts <= stage).sum()) for stage, moves in plan.items())
 
 
@@ -139,7 +140,7 @@ def fit_correction(
     """`parts` comes from `parts_of`, and the rows of one of the `groups` are left out together."""
     known, clock = np.isfinite(labels.values), [time.perf_counter()]
     blocks = [block for block in blocks if known[block.rows].any()]
-    plan = _plan(parts[known], adapting=any(labels.priors))
+    plan = plan_of(parts[known], adapting=any(labels.priors))
     noises = np.full(labels.sources.max() + 1, NOISE)
     usual = Settings(np.r_[start.variances, LINE_VARIANCE], noises, SOFTNESS)
     settings = Settings(

@@ -204,5 +204,5 @@ class Objective(NamedTuple):
             own = which[start : start + count]
             rows = np.concatenate([pad_rows(self.blocks[at].rows + 1, places) for at in own])
             designs = list(in_parallel(design, own, job_workers()))
-            designs += [nothing(len(point.weights))] * (count - len(own))
+            designs += [nothing(designs[0].shape[1])] * (count - len(own))
             yield pad_rows(rows, count * places) - 1, designs

@@ -1,0 +1,1 @@
+"""The ready model: its own DFT labels, its fit and its tests."""
