@@ -44,7 +44,7 @@ class OrbitalModel(KernelModel):
         cv: Its first fold, of at most about 2,000 molecules, tunes nothing, and gives the error
             and the intervals.
         solver: "cholesky" factors in float64. The others use float32 for most of the factor.
-        relax: Whether xTB relaxes geometries that come from SMILES. False is five times quicker.
+        relax: Whether xTB relaxes geometries that come from SMILES. False is quicker.
         prior: "ready", or a fitted orbital model, to adapt to these labels.
         embed, new_conformers, random_state: As for `KernelRidgeCV`.
 
