@@ -164,6 +164,7 @@ def fit_correction(
                 space = Space.of(bases, lines, strengths, size)
                 objective = Objective(labels, seen, space, settings)
                 point = objective.at(space.projected(point.correction.functions, point.weights))
+            # The last step's factor must go before the next one takes its memory.
             step: Step | None = None
             step = objective.step(point, random, mixed=mixed)
             if stage == max(plan) and not index:
