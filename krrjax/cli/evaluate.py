@@ -14,6 +14,7 @@ from krrjax.cli.options import (
     NameColumn,
     Reading,
     SmilesColumn,
+    TargetLabels,
     Unit,
     given_paths,
 )
@@ -30,15 +31,7 @@ if TYPE_CHECKING:
 def evaluate(
     model: ModelPath,
     file: DataFile,
-    target: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--target",
-            "-t",
-            metavar="LABEL",
-            help="The label in FILE, if its name is not the model's. Give one for each target.",
-        ),
-    ] = None,
+    target: TargetLabels = None,
     plot: Annotated[Path, typer.Option(help="Where to save the parity plot.")] = Path("parity.png"),
     coverage: Coverage = 0.9,
     labels: Labels = None,

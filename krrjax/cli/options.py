@@ -64,6 +64,15 @@ GroupBy = Annotated[
         help="Hold out molecules together if they agree in this column.",
     ),
 ]
+TargetLabels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--target",
+        "-t",
+        metavar="LABEL",
+        help="The label in FILE, if its name is not the model's. Give one for each target.",
+    ),
+]
 Coverage = Annotated[
     float, typer.Option(help="The probability that an interval holds the true value.")
 ]
@@ -80,3 +89,8 @@ class Reading(NamedTuple):
 def given_paths(*paths: Path | None) -> list[Path]:
     """The paths that the user named, for `check_output`."""
     return [path for path in paths if path is not None]
+
+
+def check_structures_format(structures: Path | None) -> None:
+    if structures and structures.suffix.lower() not in (".xyz", ".extxyz"):
+        raise ValueError(f"Structures are written as extended XYZ. End {structures} in .xyz.")

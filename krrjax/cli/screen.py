@@ -16,6 +16,7 @@ from krrjax.cli.options import (
     Reading,
     SmilesColumn,
     Unit,
+    check_structures_format,
     given_paths,
 )
 from krrjax.support.shell import check_outputs, check_plot_format, note
@@ -66,8 +67,7 @@ def screen(
     selecting = bool(window or lowest or highest)
     if (output or structures) and not selecting:
         raise ValueError("Say which molecules to keep, with --window, --lowest or --highest.")
-    if structures and structures.suffix.lower() not in (".xyz", ".extxyz"):
-        raise ValueError(f"Structures are written as extended XYZ. End {structures} in .xyz.")
+    check_structures_format(structures)
     check_plot_format(plot)
     check_outputs(given_paths(output, structures, plot), given_paths(model, file, labels))
 

@@ -12,6 +12,7 @@ from krrjax.cli.options import (
     NameColumn,
     Reading,
     SmilesColumn,
+    check_structures_format,
     given_paths,
 )
 from krrjax.support.shell import check_outputs, note
@@ -35,8 +36,7 @@ def suggest(
 
     Each pick is the one that, beside those before it, most lowers the variance over all of FILE.
     """
-    if structures and structures.suffix.lower() not in (".xyz", ".extxyz"):
-        raise ValueError(f"Structures are written as extended XYZ. End {structures} in .xyz.")
+    check_structures_format(structures)
     check_outputs(given_paths(output, structures), given_paths(model, file))
 
     from dataclasses import replace

@@ -16,6 +16,7 @@ from krrjax.cli.options import (
     NameColumn,
     Reading,
     SmilesColumn,
+    TargetLabels,
     Unit,
     given_paths,
 )
@@ -31,15 +32,7 @@ def update(
         Path | None, typer.Option("--output", "-o", help="The new model file to write.")
     ] = None,
     in_place: Annotated[bool, typer.Option("--in-place", help="Replace MODEL instead.")] = False,
-    target: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--target",
-            "-t",
-            metavar="LABEL",
-            help="The label in FILE, if its name is not the model's. Give one for each target.",
-        ),
-    ] = None,
+    target: TargetLabels = None,
     group_by: GroupBy = None,
     labels: Labels = None,
     unit: Unit = None,

@@ -55,7 +55,7 @@ def _model_hessian(numbers: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Springs along bonds and across angles, in eV/Å², so that the first step is nearly right."""
     count = len(numbers)
     others = ~np.eye(count, dtype=bool)
-    stretch = np.where(others, stretches(numbers, positions), np.inf)
+    stretch = stretches(numbers, positions)
     bonded = stretch < 1.3
     across = (bonded @ bonded) & ~bonded & others
     along = 27 * bonded * np.clip(stretch, 0.8, 1.3) ** -5.0 + 4 * across

@@ -189,14 +189,12 @@ def _check_counts(orbitals: tuple[str, ...], labels: np.ndarray, unseen: np.ndar
         known |= (known.sum(axis=1) == 2)[:, None]
     tuning = np.delete(known, [] if unseen is None else unseen, axis=0)
     for at, name in enumerate(orbitals):
-        own = np.isfinite(labels[:, at]).any() or name == "gap"
         if len(orbitals) == 3 and name == "gap":
             continue
-        if (count := known[:, at].sum()) < min(FEWEST_LABELS, len(labels)) or not (
-            own and tuning[:, at].any()
-        ):
+        count = known[:, at].sum() if np.isfinite(labels[:, at]).any() else 0
+        if count < min(FEWEST_LABELS, len(labels)) or not tuning[:, at].any():
             raise ValueError(
-                f"The {name} has {count * own} labels, which are too few. Give it more, or leave "
+                f"The {name} has {count} labels, which are too few. Give it more, or leave "
                 "it out of the targets."
             )
 
