@@ -7,6 +7,7 @@ from krrjax.engine.landmarks import Basis
 from krrjax.engine.runtime import float64
 from krrjax.orbitals.blocks import blocks_of
 from krrjax.orbitals.environments import GROUPS, SCALES
+from krrjax.tuning.hamiltonian.descent import attempts, descend
 from krrjax.tuning.hamiltonian.evidence import Scales, scale_slopes
 from krrjax.tuning.hamiltonian.landmarks import landmarks_for, sensitivities
 from krrjax.tuning.hamiltonian.space import LINE, Space
@@ -43,7 +44,7 @@ def objective_of(molecules, orbital, landmarks=192, narrower=1):
     objective = Objective(labels, blocks, space, settings)
     point = objective.at(np.zeros(SIZE))
     for _ in range(2):
-        point = objective.descend(objective.step(point, random, mixed=False))
+        point = descend(objective, objective.step(point, random, mixed=False))
     return objective, point
 
 
@@ -113,4 +114,25 @@ def test_every_step_lowers_the_loss_and_a_bad_one_is_refused(xtb, sample):
     assert fit.losses[0, 1] < fit.losses[0, 0] / 2
     objective, point = objective_of(molecules, "lumo")
     step = objective.step(point, random, mixed=False)
-    assert objective.descend(step._replace(change=-step.change)) is point
+    assert descend(objective, step._replace(change=-step.change)) is point
+
+
+def test_rows_that_a_long_step_fails_are_mended(xtb, sample):
+    objective, point = objective_of(sample[:COUNT], "homo")
+    sharp = objective.settings._replace(noises=np.array([1e-4]), softness=0.03)
+    objective = objective._replace(settings=sharp)
+    step = objective.step(objective.at(point.weights), np.random.default_rng(0), mixed=False)
+    promised = objective.promised(step, list(range(len(objective.blocks))), 3)
+    first, *mended = (abs(it.residuals - promised).max() for it in attempts(objective, step, 3))
+    assert min(mended) < 0.7 * first
+
+
+def test_a_label_half_an_ev_off_still_pulls_and_a_wild_one_does_not(xtb, sample):
+    objective, point = objective_of(sample[:COUNT], "homo")
+    objective = objective._replace(settings=objective.settings._replace(noises=np.array([4e-4])))
+    point = point._replace(residuals=np.r_[0.02, 0.5, 100, np.zeros(COUNT - 3)])
+    usual, far, wild = (objective.roots(point) ** 2 * point.residuals)[:3]
+    assert far > usual > 10 * wild
+    widths, nudge = objective.widths(point), 1e-6 * (np.arange(COUNT) == 1)
+    moved = objective.loss(point._replace(residuals=point.residuals + nudge), widths)
+    assert (moved - objective.loss(point, widths)) / 2e-6 == pytest.approx(far, rel=1e-3)

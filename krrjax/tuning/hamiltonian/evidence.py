@@ -18,6 +18,8 @@ _CHANNEL_COUNT, _START_COUNT = 1.0, 1.0
 _MOST_CHANGE = 3.0
 # In eV²: about what rounding to 0.1 mHartree leaves.
 _LEAST_NOISE = 4e-6
+# In squared widths: the most that one label adds to the noise, however wild.
+_MOST_MISFIT = 6.0
 # The precision of a normal prior on each scale's logarithm.
 _SCALE_PRIOR = 2.0
 _RATE, _SLOWING = 0.3, 0.87
@@ -39,9 +41,10 @@ def likelier(objective: Objective, step: Step, end: Point, usual: Settings) -> S
 
     sources, count = objective.labels.sources, len(old.noises)
     rows = np.bincount(sources, step.roots > 0, count)
-    misfits = np.bincount(sources, np.nan_to_num(objective.roots(end) * end.residuals) ** 2, count)
+    each = np.nan_to_num(objective.roots(end) * end.residuals) ** 2 * old.noises[sources]
+    misfits = np.bincount(sources, np.minimum(each, _MOST_MISFIT * objective.widths(end)), count)
     free = rows * max(1 - settled.sum() / rows.sum(), 0.05)
-    noises = np.maximum(_pooled(misfits * old.noises, free, usual.noises, 0.2), _LEAST_NOISE)
+    noises = np.maximum(_pooled(misfits, free, usual.noises, 0.2), _LEAST_NOISE)
     return old._replace(
         variances=np.clip(variances, old.variances / _MOST_CHANGE, old.variances * _MOST_CHANGE),
         noises=np.maximum(noises, old.noises / _MOST_CHANGE**2),

@@ -12,6 +12,7 @@ from krrjax.orbitals.blocks import Block
 from krrjax.orbitals.correction import Correction, Outcome
 from krrjax.orbitals.environments import SCALES
 from krrjax.orbitals.hamiltonian import SOFTNESS
+from krrjax.tuning.hamiltonian.descent import descend
 from krrjax.tuning.hamiltonian.evidence import Scales, likelier
 from krrjax.tuning.hamiltonian.landmarks import landmarks_for, sensitivities
 from krrjax.tuning.hamiltonian.space import LINE, Lines, Space
@@ -31,6 +32,8 @@ _ROOM = {
 _MOST_ROOM = (1536, 19_456)
 # In eV. At first many levels share in the frontier, since xTB may have the wrong one on top.
 _ANNEALING = (0.4, 0.25, 0.15, 0.1, SOFTNESS)
+# New molecules bring levels that no label has yet pushed out of the way.
+_REHEATING = (0.12,)
 # With fewer labels, scales that are tuned do no better than the usual ones.
 _FEWEST_FOR_SCALES = 40
 _MANY = 10_000
@@ -77,11 +80,13 @@ class Fit(NamedTuple):
 
 
 class Move(NamedTuple):
-    """One step: its softness, and what it tunes besides the weights."""
+    """One step: its softness, what it tunes besides the weights, and whether it is `blind` to the
+    labels of the last part."""
 
     softness: float = SOFTNESS
     variances: bool = True
     scales: bool = False
+    blind: bool = False
 
 
 def parts_of(order: np.ndarray, count: int) -> np.ndarray:
@@ -105,10 +110,11 @@ def plan_of(parts: np.ndarray, *, adapting: bool) -> dict[int, list[Move]]:
             break
         # Small sets take more steps to settle, and can afford them.
         repeats = 3 if plan else 10 if counts[stage] < 400 else 5
-        moves = [Move()] if plan else [Move(it) for it in _ANNEALING[3 * adapting :]]
+        moves = [Move(it) for it in (_REHEATING if plan else _ANNEALING[3 * adapting :])]
         plan[stage] = moves + [Move(scales=counts[stage] >= _FEWEST_FOR_SCALES)] * repeats
-    # Among so many, the rows of the last part hardly move the variances.
-    plan[last] = [Move(variances=many)] + [Move(variances=False)] * (1 + (len(parts) < 2000))
+    # The last part's errors come from its first step, so that step should be the last large gain.
+    steps = 1 if many else 2 + (len(parts) < 2000)
+    plan[last] = [Move(blind=True)] * many + [Move(variances=False)] * steps
     return plan
 
 
@@ -141,6 +147,7 @@ def fit_correction(
     known, clock = np.isfinite(labels.values), [time.perf_counter()]
     blocks = [block for block in blocks if known[block.rows].any()]
     plan = plan_of(parts[known], adapting=any(labels.priors))
+    blinded = labels._replace(values=np.where(parts < LAST_PART, labels.values, np.nan))
     noises = np.full(labels.sources.max() + 1, NOISE)
     usual = Settings(np.r_[start.variances, LINE_VARIANCE], noises, SOFTNESS)
     settings = Settings(
@@ -162,16 +169,16 @@ def fit_correction(
                 bases = list(map(Basis, landmarks, scales.by_column()))
                 strengths = settings.variances[:LINE] * sensitivities(point.outcomes)
                 space = Space.of(bases, lines, strengths, size)
-                objective = Objective(labels, seen, space, settings)
+                objective = Objective(blinded if move.blind else labels, seen, space, settings)
                 point = objective.at(space.projected(point.correction.functions, point.weights))
             # The last step's factor must go before the next one takes its memory.
             step: Step | None = None
             step = objective.step(point, random, mixed=mixed)
-            if stage == max(plan) and not index:
+            if stage == max(plan) and index == moves[0].blind:
                 # Later steps start from weights that have seen these labels, and would flatter.
                 last = [at for at, it in enumerate(seen) if parts[it.rows[0]] == parts.max()]
                 left_out = objective.left_out(step, last, groups) if last else left_out
-            point, widths = objective.descend(step), objective.widths(step.start)
+            point, widths = descend(objective, step), objective.widths(step.start)
             losses.append([objective.loss(it, widths) for it in (step.start, point)])
             scales = scales.likelier(objective, step) if move.scales else scales
             settings = likelier(objective, step, point, usual) if move.variances else settings

@@ -19,11 +19,11 @@ from krrjax.orbitals.correction import Changes, Correction, Functions, Outcome, 
 from krrjax.tuning.hamiltonian.space import Space, by_family
 
 DRAWS = 32
-# Of Student's t: a label more than a few widths off counts for ever less.
-_DEGREES = 6.0
-_STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1)
-# The share of the promised gain that a step must deliver.
-_ENOUGH = 0.25
+# The loss is quadratic in a residual, then linear, then logarithmic. Without the linear part, a
+# class of molecules that starts far off would be given up. These are in widths, widths and eV.
+_LINEAR_FROM, _FADING_FROM, _FADING_EV = 1.7, 3.0, 1.0
+# The factor with which normal noise gets its own variance back.
+_USUAL_TRUST = 1.2
 _ROWS_AT_ONCE = 1024
 
 
@@ -81,7 +81,7 @@ class Step(NamedTuple):
 
 
 class Objective(NamedTuple):
-    """The loss on some blocks: Student's t for each residual, and a normal prior on the weights."""
+    """The loss on some blocks: a robust one of each residual, and a normal prior on the weights."""
 
     labels: Labels
     blocks: list[Block]
@@ -105,11 +105,11 @@ class Objective(NamedTuple):
         return Point(weights, correction, outcomes, residuals)
 
     def loss(self, point: Point, widths: np.ndarray) -> float:
-        """`widths` are the squared scales of Student's t, for each row."""
+        """`widths` are the squared scales of the residuals, for each row."""
         noises = self.settings.noises[self.labels.sources]
-        misfits = widths / noises * np.log1p(point.residuals**2 / (_DEGREES * widths))
+        misfits = widths / noises * _robust(point.residuals, widths)[0]
         prior = point.weights**2 @ (1 / self.settings.variances[self.space.owners])
-        return float((_DEGREES + 1) * np.nansum(misfits) + prior)
+        return float(np.nansum(misfits) + prior)
 
     def widths(self, point: Point) -> np.ndarray:
         """The noise, or more while the fit is still poor, so that only the wildest labels fade."""
@@ -122,7 +122,7 @@ class Objective(NamedTuple):
 
     def roots(self, point: Point) -> np.ndarray:
         """The square root of each row's trust over its noise; 0 if it is unused."""
-        trust = (_DEGREES + 1) / (_DEGREES + point.residuals**2 / self.widths(point))
+        trust = _robust(point.residuals, self.widths(point))[1]
         return np.nan_to_num(np.sqrt(trust / self.settings.noises[self.labels.sources]))
 
     def step(self, start: Point, random: np.random.Generator, *, mixed: bool) -> Step:
@@ -139,17 +139,13 @@ class Objective(NamedTuple):
         gain = float(change[:, 0] @ right[:, 0])
         return Step(start, change[:, 0], roots, true - errors, errors, factor, gain)
 
-    def descend(self, step: Step) -> Point:
-        """As much of the step as lowers the loss by enough, or none of it."""
-        widths = self.widths(step.start)
-        before = self.loss(step.start, widths)
-        for length in _STEP_LENGTHS:
-            point = self.at(step.start.weights + length * step.change)
-            promised = length * (2 - length) * max(step.gain, 0)
-            lost = np.isnan(point.residuals).sum() > np.isnan(step.start.residuals).sum()
-            if not lost and self.loss(point, widths) <= before - _ENOUGH * promised:
-                return point
-        return step.start
+    def promised(self, step: Step, which: list[int], length: float = 1.0) -> np.ndarray:
+        """The residuals in some blocks after a step, if the energies were linear in the weights."""
+        residuals = step.start.residuals.copy()
+        moves = self.moves(step.start, length * step.change[:, None], which)
+        for at, moved in zip(which, moves, strict=True):
+            residuals[self.blocks[at].rows] -= moved[:, 0]
+        return residuals
 
     def moves(self, point: Point, changes: np.ndarray, which: list[int]) -> list[np.ndarray]:
         """To first order, how the energies of some blocks follow k `changes` of the weights."""
@@ -167,11 +163,7 @@ class Objective(NamedTuple):
     def left_out(self, step: Step, which: list[int], groups: np.ndarray) -> tuple[np.ndarray, ...]:
         """The labelled rows of some blocks, their residuals had their groups been left out of the
         step's regression, and what that would add to their variances."""
-        residuals = step.start.residuals.copy()
-        for at, moved in zip(
-            which, self.moves(step.start, step.change[:, None], which), strict=True
-        ):
-            residuals[self.blocks[at].rows] -= moved[:, 0]
+        residuals = self.promised(step, which)
         places, designs = zip(*self.chunks(step.start, step.roots, which), strict=True)
         rows = np.concatenate(places)
         used = np.flatnonzero((rows >= 0) & (step.roots[rows] > 0))
@@ -206,3 +198,12 @@ class Objective(NamedTuple):
             designs = list(in_parallel(design, own, job_workers()))
             designs += [nothing(designs[0].shape[1])] * (count - len(own))
             yield pad_rows(rows, count * places) - 1, designs
+
+
+def _robust(residuals: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The loss, and its slope in residual² / width: the trust in each label."""
+    root = np.sqrt(1 + residuals**2 / widths / _LINEAR_FROM**2)
+    far = np.maximum(_FADING_FROM, _FADING_EV / np.sqrt(widths))
+    fading = (root - 1) * _LINEAR_FROM / far
+    loss = 2 * _LINEAR_FROM * far * np.log1p(fading)
+    return _USUAL_TRUST * loss, _USUAL_TRUST / (root * (1 + fading))
