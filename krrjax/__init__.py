@@ -16,6 +16,7 @@ _HOMES = {
     "Molecules": "krrjax.molecules.container",
     "OrbitalModel": "krrjax.models.orbital.estimator",
     "OutlierWarning": "krrjax.models.scores",
+    "enable_cache": "krrjax.support.caches",
     "explain": "krrjax.studies.explaining",
     "kernel_matrix": "krrjax.engine.kernel_matrix",
     "load": "krrjax.models.loading",

@@ -18,7 +18,6 @@ from krrjax.cli.options import (
     Unit,
     given_paths,
 )
-from krrjax.support.files import READY_MODEL
 from krrjax.support.shell import check_output, check_plot_format, note
 
 if TYPE_CHECKING:
@@ -76,8 +75,8 @@ def evaluate(
     if tally.refused == tally.total:
         raise ValueError(f"No molecule could be predicted: {tally.first_reason}.")
     rows = np.delete(np.arange(len(given)), list(faults))
-    if (known := _seen_by_prior(bundle, molecules[rows], model == READY_MODEL)).any():
-        whose = "The ready model" if model == READY_MODEL else "The prior"
+    if (known := _seen_by_prior(bundle, molecules[rows])).any():
+        whose = "The ready model" if bundle.models[0].domain_.ready else "The prior"
         if known.all():
             raise ValueError(f"{whose} was trained on all of these molecules. Give it others.")
         note(f"{whose} was trained on {known.sum():,} of these molecules, which are left out.")
@@ -131,10 +130,10 @@ def _print_scores(reference: "np.ndarray", predicted: "np.ndarray", unit: str | 
     print(f"  R²        {f'{1 - squared / reference.var():.4f}' if varied else 'undefined'}")
 
 
-def _seen_by_prior(bundle: "ModelBundle", molecules: "Molecules", ready: bool) -> "np.ndarray":
+def _seen_by_prior(bundle: "ModelBundle", molecules: "Molecules") -> "np.ndarray":
     import numpy as np
 
-    priors = [it.fitted_ if ready else getattr(it.fitted_, "prior", None) for it in bundle.models]
+    priors = [it.fitted_ if it.domain_.ready else getattr(it.fitted_, "prior", None) for it in bundle.models]
     seen = [prior.has_seen(molecules) for prior in priors if prior]
     return np.any([np.zeros(len(molecules), bool), *seen], axis=0)
 

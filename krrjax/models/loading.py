@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from krrjax.engine import memory
-from krrjax.engine.features import dense_features
+from krrjax.engine.features import Features, Tile, dense_features
+from krrjax.engine.kept import kept_tiles
 from krrjax.engine.runtime import factor_tile_rows, float64
 from krrjax.models import bundle
 from krrjax.models.base import KernelModel
@@ -19,8 +20,6 @@ from krrjax.models.orbital.records import restored
 from krrjax.models.records import restore
 from krrjax.models.ridge import KernelRidge
 from krrjax.models.ridge_cv import KernelRidgeCV
-from krrjax.molecules.chemistry import Chemistry
-from krrjax.molecules.survey import Survey
 from krrjax.support.files import READY_MODEL, PathLike
 from krrjax.support.modelfile import ModelFile, load_model
 from krrjax.support.parameters import from_json
@@ -68,17 +67,20 @@ def _orbital_model(fitted: FittedOrbitals, parameters: dict[str, Any]) -> Orbita
 
 @float64()
 def _completed(fitted: Fitted) -> Fitted:
-    training, data, p = fitted.training, fitted.training.data, fitted.posterior.kernel.p
+    """With the features of the training set, which a file of molecules does not hold."""
+    training, data, posterior = fitted.training, fitted.training.data, fitted.posterior
+    size, p = factor_tile_rows(len(data)), posterior.kernel.p
+
+    def tiles_of(features: Features) -> list[Tile]:
+        job = f"A model of {len(data):,} rows"
+        memory.require(features.tile_bytes(size), job, "Load it where there is more.")
+        return features.tiles(p, size=size)
+
     if training.domain:
-        features = fitted.descriptor.features(data, p)
-        training = training._replace(chemistry=Chemistry.of(data, Survey.of(data, graphs=True)))
+        # The weights follow from every setting of the descriptor.
+        identity = (posterior.weights, np.array(posterior.kernel.sigma), data.positions)
+        tiles = kept_tiles(identity, size, p, lambda: tiles_of(fitted.descriptor.features(data, p)))
     else:
-        features, training = (
-            dense_features(data, np.zeros(data.shape[1])),
-            training._replace(data=None),
-        )
-    size = factor_tile_rows(len(data))
-    job = f"A model of {len(data):,} rows"
-    memory.require(features.tile_bytes(size), job, "Load it where there is more.")
-    posterior = replace(fitted.posterior, tiles=features.tiles(p, size=size))
-    return replace(fitted, training=training, posterior=posterior)
+        tiles = tiles_of(dense_features(data, np.zeros(data.shape[1])))
+        training = training._replace(data=None)
+    return replace(fitted, training=training, posterior=replace(posterior, tiles=tiles))

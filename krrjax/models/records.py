@@ -19,6 +19,7 @@ from krrjax.models.fitted import Fitted, Solve, Tuning
 from krrjax.models.inputs import Targets, Training
 from krrjax.models.intervals import Calibration
 from krrjax.models.scores import Scores
+from krrjax.molecules.chemistry import Chemistry
 from krrjax.molecules.domain import Domain
 from krrjax.orbitals.levels import design_columns
 from krrjax.support.modelfile import ModelFile
@@ -27,7 +28,7 @@ from krrjax.support.parameters import from_json, to_json
 
 def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) -> ModelFile:
     """`columns` are the names of a DataFrame's features, if the model was fitted on one."""
-    data, targets, groups, domain, _ = fitted.training
+    data, targets, groups, domain, chemistry = fitted.training
     posterior, kernel, baseline = fitted.posterior, fitted.posterior.kernel, fitted.baseline
     settings = {
         "targets": targets.names,
@@ -43,6 +44,7 @@ def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) 
         "tuning": fitted.tuning and fitted.tuning._asdict(),
         "domain": domain and asdict(domain),
         "descriptor": domain and descriptors.descriptor_settings(fitted.descriptor, data[:4]),
+        "chemistry": chemistry and chemistry.settings(),
         "xtb": None,
         "versions": fitted.versions,
     }
@@ -75,7 +77,7 @@ def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) 
 def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
     """What `record` was given, with every field checked. Any error here means damage.
 
-    Tiles and chemistry are yet to be computed, and the data of an array are its centred rows.
+    Tiles are yet to be computed, and the data of an array are its centred rows.
     """
     settings, count = file.settings, len(file.settings["targets"])
     rows = len(weights := file.array("weights", None, count))
@@ -111,7 +113,10 @@ def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
         2, count
     )
     fitted = Fitted(
-        Training(data, targets, file.array("groups", rows, kind="i"), domain and Domain(**domain)),
+        Training(
+            *(data, targets, file.array("groups", rows, kind="i"), domain and Domain(**domain)),
+            domain and Chemistry.restored(settings["chemistry"], data),
+        ),
         descriptor,
         baseline,
         Posterior(kernel, lam, [], np.hstack([weights, calibration.weights])),

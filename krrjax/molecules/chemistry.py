@@ -3,7 +3,7 @@
 Each test is set on a fifth of the training molecules, so that few molecules like them fail it.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import bdtrc
@@ -85,6 +85,25 @@ class Chemistry(NamedTuple):
         high, most = np.quantile(strains, [0.75, 1 - _FALSE_ALARMS]) * margins
         ends = np.array([sizes.min(axis=1), sizes.max(axis=1)]).T
         return cls(survey.oddities(), ends, typed, kinds, Lengths.of(bonds), high, most)
+
+    def settings(self) -> dict[str, Any]:
+        """For a model file, so that loading need not survey the training set."""
+        return self._asdict() | {"oddities": sorted(self.oddities)}
+
+    @classmethod
+    def restored(cls, settings: dict[str, Any] | None, molecules: Molecules) -> Self:
+        """The reverse of `settings`. A file of format 1 has none, and only the `molecules`."""
+        if settings is None:
+            return cls.of(molecules, Survey.of(molecules, graphs=True))
+        hashes, *measures = settings["lengths"]
+        return cls(
+            set(settings["oddities"]),
+            np.array(settings["sizes"], int).reshape(2, 2),
+            bool(settings["typed"]),
+            np.array(settings["kinds"], int),
+            Lengths(np.array(hashes, np.uint64), *np.reshape(measures, (2, len(hashes))) * 1.0),
+            *(float(settings[name]) for name in ("high_strain", "most_strain")),
+        )
 
     def departures(self, molecules: Molecules, bonds: Bonds) -> Faults:
         """The molecules that are unlike the training set, each with the plainest reason."""

@@ -32,6 +32,11 @@ class Domain:
         listed = [list(state) for state in sorted(states)]
         return cls(molecules.geometry, listed, molecules.recipe, level_of_theory(molecules))
 
+    @property
+    def ready(self) -> bool:
+        """Whether it is the ready model's, whose labels are of several sources and not the user's."""
+        return self.geometry == "either"
+
     def faults(self, molecules: Molecules) -> Faults:
         known = " or ".join(describe_state(*state) for state in self.states)
         return {

@@ -24,7 +24,7 @@ class Bonds(NamedTuple):
     Attributes:
         owners: The molecule of each, shape (b,).
         ends: The types of its two atoms, the lesser first, shape (b, 2).
-        settings: A hash of those and of their neighbours' types, shape (b,).
+        settings: A hash of those and of their neighbours' types, shape (b,). Model files hold it.
         stretch: Its length over the sum of the covalent radii, shape (b,).
     """
 

@@ -84,7 +84,7 @@ def _twins(model: Any, molecules: Molecules, faults: Faults) -> tuple[np.ndarray
     """A number that copies and conformers share, −1 if refused; and whether training has it."""
     rows, twins = np.delete(np.arange(len(molecules)), list(faults)), np.full(len(molecules), -1)
     # The ready model's labels are not at the user's level of theory.
-    training = model.molecules_[: 0 if model.domain_.geometry == "either" else None]
+    training = model.molecules_[: 0 if model.domain_.ready else None]
     both = Molecules.concatenate([molecules[rows].bare(), training.bare()])
     if len(rows):
         groups = held_out_groups(both) if model.new_conformers else graph_numbers(both)

@@ -119,7 +119,7 @@ def load_model(path: PathLike, builders: Mapping[str, Callable[[ModelFile], Mode
         )
     try:
         return builders[contents.kind](contents)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise _damaged(path) from error
 
 

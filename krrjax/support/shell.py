@@ -1,5 +1,7 @@
 """What both commands owe the shell: one-line errors, exit codes, output checks, options."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -10,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from krrjax.support.caches import enable_cache
 from krrjax.support.interrupts import ending_on_signals
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
@@ -30,6 +33,11 @@ _UsageError: Any = typer.BadParameter.__base__
 def run(app: Callable[..., Any]) -> None:
     """Run a command, and turn the failures that a user can fix into one line on stderr."""
     warnings.formatwarning = _warning_line
+    enable_cache()
+    # Imports make a million objects that live to the end. Searching them for garbage, again and
+    # again and once more on exit, would take a quarter of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # The same bytes as in an output file, whatever the locale.

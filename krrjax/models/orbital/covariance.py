@@ -30,7 +30,7 @@ def covariances(fitted: FittedOrbitals, asked: Molecules, faults: Faults) -> lis
     are not the user's, so there it is that of a correction to it with no labels yet.
     """
     assert fitted.training.domain
-    adapting = fitted.training.domain.geometry == "either"
+    adapting = fitted.training.domain.ready
     random, count = np.random.default_rng(0), len(asked)
     own = random.permutation(len(fitted.training.groups))[: 0 if adapting else _MOST_TRAINING]
     wanted = list(blocks_of(asked, faults))

@@ -144,7 +144,7 @@ class OrbitalModel(KernelModel):
 
     def update(self, X: Any, y: Any, groups: Any = None) -> Self:
         check_is_fitted(self)
-        if self.domain_.geometry != "either":
+        if not self.domain_.ready:
             return super().update(X, y, groups)
         # The ready model's own labels are of several sources, so it becomes the prior.
         return clone(self).set_params(prior=self).fit(X, y, groups)

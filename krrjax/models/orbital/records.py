@@ -17,7 +17,6 @@ from krrjax.models.orbital.readout import checked_orbitals
 from krrjax.models.scores import Scores
 from krrjax.molecules.chemistry import Chemistry
 from krrjax.molecules.domain import Domain
-from krrjax.molecules.survey import Survey
 from krrjax.orbitals.correction import Changes, Correction, Functions, on_device
 from krrjax.orbitals.environments import SCALES
 from krrjax.orbitals.hamiltonian import SIZES, SUMMARIES
@@ -29,8 +28,8 @@ _PRIOR = "prior."
 
 def fields(fitted: FittedOrbitals) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The settings and the arrays."""
-    data, targets, groups, domain, _ = fitted.training
-    assert domain
+    data, targets, groups, domain, chemistry = fitted.training
+    assert domain and chemistry
     settings = {
         "method": ORBITALS.name,
         "orbitals": fitted.orbitals,
@@ -43,6 +42,7 @@ def fields(fitted: FittedOrbitals) -> tuple[dict[str, Any], dict[str, np.ndarray
         "outliers": fitted.scores.outliers,
         "effort": fitted.effort._asdict(),
         "domain": asdict(domain),
+        "chemistry": chemistry.settings(),
         "molecules": {"names": data.names, "smiles": data.smiles},
         "versions": fitted.versions,
         "prior": None,
@@ -97,7 +97,7 @@ def restored(file: ModelFile) -> FittedOrbitals:
         Targets(labels, settings["flat"], settings["targets"], settings["units"]),
         file.array("groups", len(labels), kind="i"),
         Domain(**settings["domain"]),
-        Chemistry.of(data, Survey.of(data, graphs=True)),
+        Chemistry.restored(settings.get("chemistry"), data),
     )
     heads = [
         _head(ModelFile(file.kind, it, _within(file, f"head.{at}.")), len(labels), prior)
