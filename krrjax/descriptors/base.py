@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from krrjax.engine.features import Features, dense_centre, dense_features, side_by_side
-from krrjax.molecules.checks import Faults, valid_molecules
+from krrjax.molecules.checks import Faults, as_molecules, valid_molecules
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.domain import checked_species, element_faults
 
@@ -44,6 +44,11 @@ class Descriptor(TransformerMixin, BaseEstimator, ABC):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what depends on the training molecules, such as their elements."""
         return self.fit_checked(valid_molecules(X))
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """`fit` and `transform`, but SMILES are embedded only once."""
+        molecules = as_molecules(X)
+        return self.fit(molecules).transform(molecules)
 
     @abstractmethod
     def fit_checked(self, data: Any) -> Self:

@@ -12,6 +12,9 @@ from krrjax.engine.features import in_steps, pad_rows
 from krrjax.engine.runtime import tiling
 from krrjax.molecules.container import Molecules
 
+# A batch's room for each term's blocks, for each pair of atoms: about what small molecules fill.
+_SLOT_SHARES = {1: 3 / 128, 2: 1 / 32, 3: 3 / 32}
+
 
 def block_elements(order: int, species_count: int) -> np.ndarray:
     """The species of each block in DScribe's order, shape (blocks, order); a centre comes first."""
@@ -63,7 +66,7 @@ class Layout:
         sizes, species = self.molecules.sizes[rows], self.species[rows]
         blocks = [block_count(term.order, species) for term in terms]
         needs = np.array([np.ones_like(sizes), sizes, sizes * -(-sizes // RUN) * RUN, *blocks]).T
-        shares = [1 / 256, 1 / 16, 1, *(3 / 2 ** (8 - term.order) for term in terms)]
+        shares = [1 / 256, 1 / 16, 1, *(_SLOT_SHARES[term.order] for term in terms)]
         usual = (tiling().pairs * np.array(shares)).astype(int)
         # A molecule with too many atoms, or blocks, gets room for 4, 16 or more times as many.
         excess = np.maximum(needs / usual, 1)
@@ -86,9 +89,10 @@ class Layout:
 
     def _batch(self, rows: np.ndarray, most_molecules: int, most_atoms: int) -> Batch:
         molecules, indices = self.molecules, self.molecules.atom_indices(rows)
-        atoms = np.zeros((4, most_atoms))
+        atoms = np.zeros((3 + (self.weights is not None), most_atoms))
         atoms[:3, : len(indices)] = molecules.positions.take(indices, axis=0).T
-        atoms[3, : len(indices)] = 1 if self.weights is None else self.weights[indices]
+        if self.weights is not None:
+            atoms[3, : len(indices)] = self.weights[indices]
         of_atoms = (pad_rows(one[indices], most_atoms) for one in (molecules.numbers, self.kinds))
         counts = (molecules.sizes[rows].astype(np.int32), self.species[rows])
         of_molecules = (pad_rows(one, most_molecules) for one in counts)

@@ -4,6 +4,7 @@ Molecules go up in batches of one fixed shape, with their atoms end to end. Each
 the pairs or triples itself, a chunk at a time, so no molecule is padded to the size of another.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from jax import lax
 
 from krrjax.descriptors.broadening import Broadening, Grid, plan_broadening
 from krrjax.engine.features import SLAB, slab_count
-from krrjax.engine.runtime import compiled, tiling
+from krrjax.engine.runtime import WIDE_VECTORS, compiled, tiling
 
 # What the value of an atom, a pair and a triple can be: Z, 1/r and a cosine.
 _VALUE_RANGES = {1: (0.0, np.inf), 2: (0.0, np.inf), 3: (-1.0, 1.0)}
@@ -51,7 +52,7 @@ class Batch(NamedTuple):
     """Molecules, padded with zeros to a atoms and m molecules.
 
     Attributes:
-        atoms: x, y and z in Å, and the atom's weight, shape (4, a).
+        atoms: x, y and z in Å, and the atoms' weights if they have any, shape (3 or 4, a).
         numbers: Atomic numbers, shape (a,).
         kinds: Each atom's element, counted among those of its own molecule, shape (a,).
         sizes, species: How many atoms and elements each molecule has, shape (m,).
@@ -90,7 +91,7 @@ def term_values(batch: Batch, term: Term, pairs: int, slots: int) -> jax.Array:
     return _term_values(batch, plan, numbers, *shape)
 
 
-@partial(compiled, static_argnums=(3, 4, 5, 6, 7, 8))
+@partial(compiled, static_argnums=(3, 4, 5, 6, 7, 8), compiler_options=WIDE_VECTORS)
 def _term_values(
     batch: Batch,
     plan: Broadening,
@@ -102,7 +103,7 @@ def _term_values(
     powered: bool,
     unit: bool,
 ) -> jax.Array:
-    chex.assert_shape(batch.atoms, (4, len(batch.kinds)))
+    chex.assert_shape(batch.atoms, ({3, 4}, len(batch.kinds)))
     decay, threshold, reach, power, scale = numbers
     owners, places, real = _listed(batch.sizes, 0, len(batch.kinds), 1)
     blocks = block_count(order, batch.species)
@@ -144,7 +145,7 @@ def _term_values(
 
 # For entries given by a centre atom and a rank: the value, the length that its weight decays with,
 # the mean weight of its atoms, and the kinds of its two ends.
-_Entries = tuple[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array]
+_Entries = tuple[jax.Array, jax.Array, Any, jax.Array, jax.Array]
 
 
 def _pairs(
@@ -152,10 +153,10 @@ def _pairs(
 ) -> _Entries:
     """An atom with each earlier one of its molecule, or with itself for `order` 1."""
     ends = centres if order == 1 else centres - _at(places, centres) + ranks
-    *axes, weights = batch.atoms
+    axes, weights = batch.atoms[:3], batch.atoms[3:]
     lengths = jnp.sqrt(sum((_at(axis, ends) - _at(axis, centres)) ** 2 for axis in axes))
     values = _at(batch.numbers, centres).astype(float) if order == 1 else 1 / lengths
-    shares = (_at(weights, centres) + _at(weights, ends)) / 2
+    shares = math.prod((_at(it, centres) + _at(it, ends)) / 2 for it in weights)
     return values, lengths, shares, _at(batch.kinds, centres), _at(batch.kinds, ends)
 
 
@@ -163,7 +164,7 @@ def _triples(
     batch: Batch, places: jax.Array, sizes: jax.Array, reach: jax.Array, pairs: int
 ) -> tuple[jax.Array, Callable[[jax.Array, jax.Array], _Entries]]:
     """How many triples each atom is the centre of, and their entries, from a neighbour list."""
-    *axes, weights = batch.atoms
+    axes, weights = batch.atoms[:3], batch.atoms[3:]
     centres, ranks, listed = _listed(sizes, 0, pairs, RUN)
     ends = (centres - _at(places, centres) + ranks) * listed
     vectors = [_at(axis, ends) - _at(axis, centres) for axis in axes]
@@ -175,7 +176,9 @@ def _triples(
         .at[jnp.where(near, before, pairs)]
         .set(jnp.arange(pairs, dtype=jnp.int32), mode="drop")
     )
-    columns = [*vectors, jnp.sqrt(squared), _at(weights, ends), _at(batch.kinds, ends)]
+    lengths = jnp.sqrt(squared)
+    columns = [jnp.column_stack([*(axis / lengths for axis in vectors), lengths])]
+    columns += [_at(it, ends) for it in (batch.kinds, *weights)]
     links = lax.optimization_barrier([_at(column, chosen) for column in columns])
     counts = jax.ops.segment_sum(near.astype(jnp.int32), centres, len(sizes))
     first_links = _starts(counts)
@@ -184,10 +187,14 @@ def _triples(
         # Pairs of links are counted (1, 0), (2, 0), (2, 1), (3, 0) and so on.
         later = (0.5 + jnp.sqrt(0.5 + 2.0 * ranks.astype(float))).astype(jnp.int32)
         both, start = (later, ranks - later * (later - 1) // 2), _at(first_links, centres)
-        u, v = ([_at(one, jnp.minimum(start + at, pairs - 1)) for one in links] for at in both)
-        cosines = jnp.clip(sum(u[k] * v[k] for k in range(3)) / (u[3] * v[3]), -1, 1)
-        perimeters = u[3] + v[3] + jnp.sqrt(sum((u[k] - v[k]) ** 2 for k in range(3)))
-        return cosines, perimeters, (_at(weights, centres) + u[4] + v[4]) / 3, u[5], v[5]
+        places = (jnp.minimum(start + at, pairs - 1) for at in both)
+        u, v = ([_at(one, at) for one in links] for at in places)
+        # A link has a direction and a length, and the law of cosines gives the third side.
+        cosines = jnp.clip(sum(u[0][:, k] * v[0][:, k] for k in range(3)), -1, 1)
+        a, b = u[0][:, 3], v[0][:, 3]
+        perimeters = a + b + jnp.sqrt((a - b) ** 2 + 2 * a * b * (1 - cosines))
+        shares = math.prod((_at(it, centres) + u[2] + v[2]) / 3 for it in weights)
+        return cosines, perimeters, shares, u[1], v[1]
 
     return counts * (counts - 1) // 2, entries
 
@@ -199,7 +206,8 @@ def _listed(counts: jax.Array, first_run: Any, room: int, run: int) -> tuple[jax
     """
     runs = -(-counts // run)
     starts, index = _starts(runs), first_run + jnp.arange(room // run, dtype=jnp.int32)
-    owners = jnp.searchsorted(starts, index, side="right").astype(jnp.int32) - 1
+    begun = jnp.zeros_like(index).at[jnp.maximum(starts - first_run, 0)].add(1, mode="drop")
+    owners = jnp.cumsum(begun, dtype=jnp.int32) - 1
     ranks = ((index - _at(starts, owners)) * run)[:, None] + jnp.arange(run, dtype=jnp.int32)[None]
     return owners.repeat(run), ranks.ravel(), (ranks < _at(counts, owners)[:, None]).ravel()
 

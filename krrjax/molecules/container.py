@@ -190,18 +190,19 @@ class Molecules:
             geometry="embedded" if embedded and all(embedded) else "supplied",
             recipe=recipe,
         )
-        for index, (atoms, roles) in enumerate(zip(frames, stated, strict=True)):
+        for index in np.flatnonzero([atoms.pbc for atoms in frames])[:1] // 3:
+            raise ValueError(
+                f"{molecules.describe(index)} has a periodic cell, and krrjax models isolated "
+                "molecules. If it is one whole molecule in a box, set its pbc to False."
+            )
+        protons = np.bincount(molecules.owners(), molecules.numbers, len(frames)).tolist()
+        for index, roles in enumerate(stated):
             try:
                 charge = molecules.charges[index] = stated_charge(roles, np.nan, None, False)
-                electrons = atoms.numbers.sum() - (charge if charge == charge else 0)
+                electrons = protons[index] - (charge if charge == charge else 0)
                 molecules.multiplicities[index] = stated_multiplicity(roles, electrons) or np.nan
             except ValueError as error:
                 raise ValueError(f"{molecules.describe(index)}: {error}.") from None
-            if atoms.pbc.any():
-                raise ValueError(
-                    f"{molecules.describe(index)} has a periodic cell, and krrjax models isolated "
-                    "molecules. If it is one whole molecule in a box, set its pbc to False."
-                )
         return molecules
 
     def to_ase(self) -> list["Atoms"]:
@@ -245,10 +246,10 @@ def _stated_info(atoms: "Atoms") -> dict[str, Any]:
 def _scalar_columns(infos: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     columns = {}
     for key in dict.fromkeys(key for info in infos for key in info):
-        present = [info[key] for info in infos if key in info]
-        if all(isinstance(value, Real) for value in present):
+        kinds = {type(info[key]) for info in infos if key in info}
+        if all(issubclass(kind, Real) for kind in kinds):
             columns[key] = np.array([info.get(key, np.nan) for info in infos], dtype=float)
-        elif all(isinstance(value, Real | str) for value in present):
+        elif all(issubclass(kind, Real | str) for kind in kinds):
             columns[key] = np.array([str(info.get(key, "")) for info in infos], dtype=object)
     return columns
 
