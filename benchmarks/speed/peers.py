@@ -5,10 +5,14 @@
 
 import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg.blas import dsyrk
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 
 from benchmarks.harness import Result, qm9_split, timed
@@ -38,9 +42,32 @@ def gaussian_fit(folder: str, count: int, file: str | None) -> Result:
     return times | {"answer": model.predict(test)}
 
 
+def gaussian_by_hand(folder: str, count: int, file: str | None) -> Result:
+    """One triangle of the kernel, made and factored in place, with no check and no error bar."""
+    (X, test), (y, _) = read_array(folder, "mbtr", count), read_array(folder, "homo", count)
+    scale = gamma("gaussian", 2.0)
+
+    def fit() -> np.ndarray:
+        K = dsyrk(2 * scale, X.T, trans=1)
+        halves = K.diagonal() / 2
+
+        def finish(start: int) -> None:
+            columns = slice(start, start + 16)
+            part = K[: columns.stop, columns]
+            part -= halves[: columns.stop, None] + halves[columns]
+            np.exp(part, out=part)
+
+        with ThreadPoolExecutor(CORES) as pool:
+            list(pool.map(finish, range(0, count, 16)))
+        K[np.diag_indices(count)] += 1e-3
+        return cho_solve(cho_factor(K, overwrite_a=True, check_finite=False), y, check_finite=False)
+
+    times, weights = timed(fit)
+    return times | {"answer": rbf_kernel(test, X, gamma=scale) @ weights}
+
+
 def search_mbtr(folder: str, count: int, file: str | None) -> Result:
     from himalaya.kernel_ridge import solve_multiple_kernel_ridge_random_search
-    from sklearn.metrics.pairwise import rbf_kernel
 
     X, y = (read_array(folder, name, count)[0] for name in ("mbtr", "homo"))
     K = rbf_kernel(X, gamma=gamma("gaussian", SIGMAS["gaussian"][4]))

@@ -17,7 +17,7 @@ from jax import lax
 
 from krrjax.descriptors.broadening import Broadening, Grid, plan_broadening
 from krrjax.engine.features import SLAB, slab_count
-from krrjax.engine.runtime import WIDE_VECTORS, compiled, tiling
+from krrjax.engine.runtime import compiled, tiling
 
 # What the value of an atom, a pair and a triple can be: Z, 1/r and a cosine.
 _VALUE_RANGES = {1: (0.0, np.inf), 2: (0.0, np.inf), 3: (-1.0, 1.0)}
@@ -91,7 +91,7 @@ def term_values(batch: Batch, term: Term, pairs: int, slots: int) -> jax.Array:
     return _term_values(batch, plan, numbers, *shape)
 
 
-@partial(compiled, static_argnums=(3, 4, 5, 6, 7, 8), compiler_options=WIDE_VECTORS)
+@partial(compiled, static_argnums=(3, 4, 5, 6, 7, 8))
 def _term_values(
     batch: Batch,
     plan: Broadening,

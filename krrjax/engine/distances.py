@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from krrjax.engine.features import Tile
-from krrjax.engine.runtime import WIDE_VECTORS, compiled, default_device, matmul, tiling
+from krrjax.engine.runtime import compiled, default_device, matmul, tiling
 
 Slabs = Sequence[jax.Array]
 
@@ -45,7 +45,7 @@ def _add_squares(total: jax.Array, left: Slabs, right: Slabs) -> jax.Array:
     return total + -2 * matmul(jnp.concatenate(left, axis=1), jnp.concatenate(right, axis=1).T)
 
 
-@partial(compiled, static_argnums=3, donate_argnums=0, compiler_options=WIDE_VECTORS)
+@partial(compiled, static_argnums=3, donate_argnums=0)
 def _add_l1(total: jax.Array, left: Slabs, right: Slabs, block: int) -> jax.Array:
     """Add |x − y| − |x| − |y|, which is 2·[min(x, 0) + min(y, 0) − min(x, y)]."""
     x, y = jnp.concatenate(left), jnp.concatenate(right)

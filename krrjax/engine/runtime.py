@@ -57,11 +57,14 @@ CPU_TILING = Tiling(
 )
 GPU_TILING = Tiling(8192, (16, 4), products=1, l1_block=0, pairs=2**20, molecules=512, cells=2**21)
 
-# Products go to cuBLAS. XLA would otherwise try many variants of each program on the card, which
-# for an L1 distance takes minutes.
-COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
-# For loops that arithmetic limits. XLA would leave half of an AVX-512 register unused.
-WIDE_VECTORS = COMPILER_OPTIONS | {"xla_cpu_prefer_vector_width": 512}
+COMPILER_OPTIONS = {
+    # Products go to cuBLAS. XLA would otherwise try many variants of each program on the card,
+    # which for an L1 distance takes minutes.
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_autotune_level": 0,
+    # It would leave half of each AVX-512 register unused.
+    "xla_cpu_prefer_vector_width": 512,
+}
 compiled: Any = partial(jax.jit, compiler_options=COMPILER_OPTIONS)
 
 _overrides: dict[str, Any] = {}
