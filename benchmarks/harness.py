@@ -17,6 +17,7 @@ import numpy as np
 
 import krrjax
 from krrjax.molecules.container import Molecules
+from krrjax.molecules.writing import xyz_writer
 
 OUTPUT = Path(__file__).parent / "output"
 
@@ -36,7 +37,6 @@ def isolated(
     """`function(**arguments)` in a new process, plus its `peak_gib`; or {"failed": why}."""
     module = sys.modules[function.__module__].__spec__
     assert module is not None, "run benchmarks with python -m"
-    inherited = {**os.environ, **(environment or {})}
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "result.json")
         job = json.dumps([module.name, function.__name__, arguments, str(answer)])
@@ -44,7 +44,7 @@ def isolated(
             process = subprocess.run(
                 [sys.executable, "-m", __name__, job],
                 cwd=Path(__file__).parents[1],
-                env={name: it for name, it in inherited.items() if name not in _BLAS_LIMITS},
+                env=_native(environment),
                 timeout=limit_seconds,
                 capture_output=True,
                 text=True,
@@ -56,6 +56,29 @@ def isolated(
         if process.returncode:
             return {"failed": process.stderr.strip().rpartition("\n")[2][:200]}
         return dict(json.loads(answer.read_text()))
+
+
+def command(
+    words: Sequence[object], folder: Path, environment: Mapping[str, str] | None = None
+) -> tuple[float, float]:
+    """The seconds and the peak GiB of a program, which must succeed."""
+    with tempfile.TemporaryFile("w+") as said:
+        start = time.perf_counter()
+        child = subprocess.Popen(
+            list(map(str, words)), cwd=folder, env=_native(environment), stdout=said, stderr=said
+        )
+        # Its peak is never under this process's own size, so a caller should stay small.
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        if child.returncode:
+            said.seek(0)
+            raise SystemExit(f"{words} failed: {said.read()[-500:]}")
+    return seconds, _gib(usage)
+
+
+def _native(environment: Mapping[str, str] | None) -> dict[str, str]:
+    whole = {**os.environ, **(environment or {})}
+    return {name: it for name, it in whole.items() if name not in _BLAS_LIMITS}
 
 
 def timed(job: Callable[[], Any], warm_runs: int = 1) -> tuple[Result, Any]:
@@ -79,6 +102,21 @@ def qm9_split(count: int, test: int, file: str | None = None) -> tuple[Molecules
         )
     order = np.random.default_rng(0).permutation(len(molecules))
     return molecules[order[:count]], molecules[order[len(order) - test :]]
+
+
+def write_frames(path: Path, frames: int) -> None:
+    """Frames with three labels each. Units and SMILES are left out, as ASE is slow on them."""
+    sample = krrjax.datasets.qm9_sample()
+    sample.units.clear()
+    sample.smiles[:] = ""
+    del sample.properties["index"]
+    with xyz_writer(path) as write:
+        for start in range(0, frames, len(sample)):
+            write(sample[: frames - start])
+
+
+def data_file(name: str) -> Path:
+    return Path(os.environ["KRRJAX_DATA"], name)
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -114,8 +152,11 @@ def publish(path: Path, text: str) -> None:
 
 def _peak_gib() -> float:
     """The peak resident memory of this process; worker processes of a peer are not counted."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30
+    return _gib(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def _gib(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 2**30
 
 
 if __name__ == "__main__":

@@ -4,15 +4,13 @@ Each set but the 248 aromatics has a development part, on which the model's cons
 It is always in training, so no test molecule has had a say in any setting.
 """
 
-import os
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 import krrjax
-from benchmarks.harness import qm9_split
+from benchmarks.harness import data_file, qm9_split
 from dpo.datasets import polyaromatics, stratified_split
 from krrjax.models.geometry import with_recipe
 from krrjax.molecules.container import Molecules
@@ -28,10 +26,6 @@ _FILES = {
     "aa": ("aa/aa_like.extxyz.gz", "homo_eV", "lumo_eV", 124),
 }
 _LARGEST_DONOR = 85
-
-
-def data_file(name: str) -> Path:
-    return Path(os.environ["KRRJAX_DATA"], name)
 
 
 def with_energies(molecules: Molecules, homo: np.ndarray, lumo: np.ndarray) -> Molecules:

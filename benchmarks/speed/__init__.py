@@ -1,1 +1,1 @@
-"""krrjax beside its peers on the CPU: `python -m benchmarks.speed`."""
+"""The engine beside its peers on the CPU."""

@@ -22,8 +22,9 @@ class Case(NamedTuple):
 
 CASES = {
     "laplacian_kernel": Case("Laplacian kernel, Coulomb matrices", "qmllib", 8000, rounds=3),
-    "mbtr": Case("MBTR, the paper's grid", "DScribe", 8000, 1e-5),
+    "mbtr": Case("MBTR, the paper's grid", "DScribe", 8000, 1e-5, rounds=3),
     "gaussian_fit": Case("Gaussian fit, dense MBTR array", "scikit-learn", 12000, rounds=2),
+    "gaussian_by_hand": Case("Gaussian fit, dense MBTR array", "SciPy by hand", 12000, rounds=2),
     "search_mbtr": Case("12 σ × 12 λ × 5 folds, MBTR", "himalaya", 4000),
     "search_coulomb": Case("12 σ × 12 λ × 5 folds, Coulomb", "GridSearchCV", 4000, rounds=2),
     "tuned_model": Case("Molecules to tuned model, 9 ρ × 6 σ × 6 λ", "DScribe, GridSearchCV", 4000),
@@ -31,18 +32,31 @@ CASES = {
 GROWTH_SIZES = (3200, 8000, 16000, 32000)
 HEADER = (
     "Job", "n", "Warm (s)", "First call (s)", "Peak (GiB)", "Share of ceiling", "Peer",
-    "Its time (s)", "Its peak (GiB)", "Ratio", "Ratio, first call", "Largest difference",
+    "Its time (s)", "Its peak (GiB)", "Ratio", "Ratio, first call", "Ratio, with the cache",
+    "Largest difference",
 )  # fmt: skip
 
 
-def take_turns(name: str, **arguments: Any) -> list[Result]:
-    """Each side's fastest round. Taking turns evens out a machine whose speed drifts."""
+def take_turns(name: str, folder: str, **arguments: Any) -> list[Result]:
+    """Each side's fastest round. Taking turns evens out a machine whose speed drifts.
+
+    Our first round compiles, and its later ones find their programs in the cache.
+    """
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(Path(folder, name)),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    jobs = [getattr(side, name) for side in (ours, peers)]
     rounds = [
-        [isolated(getattr(side, name), **arguments) for side in (ours, peers)]
+        [isolated(job, environment=settings, folder=folder, **arguments) for job in jobs]
         for _ in range(CASES[name].rounds)
     ]
     sides = zip(*rounds, strict=True)
-    return [min(side, key=lambda result: result.get("warm", -1)) for side in sides]
+    mine, theirs = (min(side, key=lambda result: result.get("warm", -1)) for side in sides)
+    if "failed" not in mine:
+        first, *later = (it[0]["first"] for it in rounds)
+        mine = mine | {"first": first, "cached": min(later, default=None)}
+    return [mine, theirs]
 
 
 def difference(mine: Result, theirs: Result) -> float:
@@ -59,12 +73,13 @@ def case_row(case: Case, count: int, mine: Result, theirs: Result, ceiling: floa
         row += [figure(mine[key]) for key in ("warm", "first", "peak_gib")]
         row += [_share(mine, ceiling)]
     if "failed" in theirs:
-        return [*row, case.peer, theirs["failed"], "", "", "", ""]
+        return [*row, case.peer, theirs["failed"], "", "", "", "", ""]
     scaled = f", scaled from {theirs['scaled_from']}" if "scaled_from" in theirs else ""
     row += [case.peer, figure(theirs["warm"]) + scaled, figure(theirs["peak_gib"])]
     if "failed" in mine:
-        return [*row, "", "", ""]
-    ratios = [f"{figure(theirs['warm'] / mine[key])}×" for key in ("warm", "first")]
+        return [*row, "", "", "", ""]
+    ratios = [mine[key] for key in ("warm", "first", "cached")]
+    ratios = [f"{figure(theirs['warm'] / it)}×" if it else "" for it in ratios]
     gap = difference(mine, theirs)
     return [*row, *ratios, f"{gap:.0e}" + ("" if gap <= case.tolerance else " DISAGREES")]
 

@@ -15,7 +15,7 @@ from krrjax.engine.features import SLAB, Tile, dense_features
 from krrjax.engine.runtime import float64, matmul
 
 
-def ceiling() -> Result:
+def ceiling(sizes: tuple[int, ...] = (512, 1024, 2048)) -> Result:
     """The best float64 matrix product that NumPy and XLA reach here, in operations a second."""
 
     def best(product: Callable[[Any, Any], Any], convert: Callable[[np.ndarray], Any]) -> float:
@@ -23,7 +23,7 @@ def ceiling() -> Result:
             a, b = (convert(np.random.default_rng(seed).random((size, size))) for seed in (0, 1))
             return 2 * size**3 / timed(lambda: jax.block_until_ready(product(a, b)), 8)[0]["warm"]
 
-        return max(rate(size) for size in (512, 1024, 2048))
+        return max(rate(size) for size in sizes)
 
     with float64():
         xla = best(jax.jit(matmul), jnp.asarray)
@@ -41,7 +41,7 @@ def laplacian_kernel(folder: str, count: int, file: str | None) -> Result:
     with float64():
         tiles = dense_features(X, np.zeros(X.shape[1])).tiles(1)
     # A minimum and an addition for each feature of each pair.
-    return times | {"answer": K[::37, ::41], "operations": 2 * _shared_entries(tiles)}
+    return times | {"answer": K[::37, ::41], "operations": 2 * shared_entries(tiles)}
 
 
 def mbtr(folder: str, count: int, file: str | None) -> Result:
@@ -53,8 +53,11 @@ def mbtr(folder: str, count: int, file: str | None) -> Result:
 def gaussian_fit(folder: str, count: int, file: str | None) -> Result:
     (X, test), (y, _) = read_array(folder, "mbtr", count), read_array(folder, "homo", count)
     times, model = timed(lambda: krrjax.KernelRidge("gaussian", 2.0, 1e-3, center=False).fit(X, y))
-    operations = count**3 / 3 + 2 * _shared_entries(model.fitted_.posterior.tiles)
+    operations = count**3 / 3 + 2 * shared_entries(model.fitted_.posterior.tiles)
     return times | {"answer": model.predict(test), "operations": operations}
+
+
+gaussian_by_hand = gaussian_fit
 
 
 def search_mbtr(folder: str, count: int, file: str | None) -> Result:
@@ -97,7 +100,7 @@ def growth_point(count: int, file: str | None) -> Result:
         "mae": np.abs(predicted - test.properties["homo"]).mean(),
         "residual": model.residual_,
         "solver": model.solver_,
-        "operations": count**3 / 3 + 2 * _shared_entries(model.fitted_.posterior.tiles),
+        "operations": count**3 / 3 + 2 * shared_entries(model.fitted_.posterior.tiles),
     }
 
 
@@ -123,10 +126,10 @@ def _search_operations(count: int) -> float:
     return (1 / 3 + 1 / 3 + 0.1) * count**3
 
 
-def _shared_entries(tiles: list[Tile]) -> int:
-    """Pairs of rows times the columns that both of their tiles hold, over one triangle."""
+def shared_entries(tiles: list[Tile], others: list[Tile] | None = None) -> int:
+    """Pairs of rows times the columns that both of their tiles hold. Default: one triangle."""
     return sum(
         len(left.rows) * len(right.rows) * len(left.slabs.keys() & right.slabs.keys()) * SLAB
         for index, left in enumerate(tiles)
-        for right in tiles[: index + 1]
+        for right in others or tiles[: index + 1]
     )

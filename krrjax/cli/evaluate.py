@@ -133,7 +133,10 @@ def _print_scores(reference: "np.ndarray", predicted: "np.ndarray", unit: str | 
 def _seen_by_prior(bundle: "ModelBundle", molecules: "Molecules") -> "np.ndarray":
     import numpy as np
 
-    priors = [it.fitted_ if it.domain_.ready else getattr(it.fitted_, "prior", None) for it in bundle.models]
+    priors = [
+        it.fitted_ if it.domain_.ready else getattr(it.fitted_, "prior", None)
+        for it in bundle.models
+    ]
     seen = [prior.has_seen(molecules) for prior in priors if prior]
     return np.any([np.zeros(len(molecules), bool), *seen], axis=0)
 

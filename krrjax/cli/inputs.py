@@ -14,9 +14,9 @@ import numpy as np
 from krrjax.cli.options import Reading
 from krrjax.models.bundle import ModelBundle
 from krrjax.models.loading import load
-from krrjax.molecules.checks import Faults, raise_first
+from krrjax.molecules.checks import Faults
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.reading import all_records, holds_smiles, read, read_batches, read_each
+from krrjax.molecules.reading import all_records, holds_smiles, read, read_batches, read_some
 from krrjax.support.shell import note
 from krrjax.support.tables import Columns
 
@@ -77,12 +77,17 @@ def batches(
 
 def one_molecule(file: Source, reading: Reading, number: int | None) -> Molecules:
     """The only molecule of a file, or that of this `number`, from 1."""
-    molecules, faults = read_each(file, **reading._asdict(), labelled=False)
-    if (number or 1) > len(molecules) or (number is None and len(molecules) > 1):
-        raise ValueError(f"There are {len(molecules):,} molecules. Choose one with --molecule.")
-    row = (number or 1) - 1
-    raise_first(molecules, {row: faults[row]} if row in faults else {})
-    return molecules[row]
+
+    def choose(count: int) -> list[int]:
+        if (number or 1) > count or (number is None and count > 1):
+            raise ValueError(f"There are {count:,} molecules. Choose one with --molecule.")
+        return [(number or 1) - 1]
+
+    molecule, faults, *_ = read_some(file, choose, **reading._asdict())
+    if faults:
+        name = f" ({molecule.names[0]})" * bool(molecule.names[0])
+        raise ValueError(f"molecule {number or 1}{name}: {faults[0]}.")
+    return molecule
 
 
 def read_checked(

@@ -43,22 +43,22 @@ def suggest(
 
     from krrjax.models.bundle import ModelBundle
     from krrjax.models.loading import load
-    from krrjax.molecules.reading import read_each
+    from krrjax.molecules.reading import read_some
     from krrjax.molecules.writing import write_xyz
     from krrjax.studies import suggesting
     from krrjax.support.tables import csv_writer
 
     bundle = ModelBundle.of(load(model))
     reading = Reading(None, None, charge, smiles_column, name_column)
-    candidates, faults = read_each(file, **reading._asdict(), labelled=False)
+    candidates, faults, pool, total = read_some(file, suggesting.pool_of, **reading._asdict())
     if faults:
         note(f"{len(faults):,} cannot be read. The first: {faults[min(faults)]}.")
-    if len(candidates) > suggesting.MOST_CANDIDATES:
-        note(f"Choosing among a random {suggesting.MOST_CANDIDATES:,} of {len(candidates):,}.")
+    if total > len(pool):
+        note(f"Choosing among a random {len(pool):,} of {total:,}.")
     rows = suggesting.suggest(bundle, candidates, count)
     chosen = candidates[rows]
     with csv_writer(output, ["name", "position", "smiles"]) as write:
-        write(map(list, zip(chosen.names, (rows + 1).tolist(), chosen.smiles, strict=True)))
+        write(map(list, zip(chosen.names, (pool[rows] + 1).tolist(), chosen.smiles, strict=True)))
     if structures:
         # What the user computes from these is a supplied geometry, whatever it started from.
         made = suggesting.geometries_for(bundle, chosen)[0]

@@ -1,9 +1,11 @@
 """Molecules from files and DataFrames, whole or in batches."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.embedding import smiles_fault
@@ -90,6 +92,20 @@ def read_batches(
         yield with_numeric_labels(molecules, unit), faults
 
 
+def read_some(
+    path: Any, choose: Callable[[int], Any], *, charge: int | None = None, **options: Any
+) -> tuple[Molecules, Faults, np.ndarray, int]:
+    """`read_each` without labels, for the positions that `choose` picks from the count of all.
+
+    No other SMILES is embedded. It gives those positions and that count too.
+    """
+    columns = Columns(options.get("smiles_column"), options.get("name_column"))
+    found = list(all_records(path, None, columns))
+    rows = np.asarray(choose(len(found)))
+    molecules, faults = _assembled([found[row] for row in rows], charge, False)
+    return molecules, faults, rows, len(found)
+
+
 def _text_batches(
     path: Any,
     size: int,
@@ -101,9 +117,13 @@ def _text_batches(
     labelled: bool = True,
 ) -> Iterator[tuple[Molecules, Faults]]:
     for batch in in_batches(all_records(path, labels, Columns(smiles_column, name_column)), size):
-        molecules, faults = assemble(batch, charge, labelled)
-        placed = {row: f"{faults[row]} ({batch[row].where})" for row in sorted(faults)}
-        yield emptied(molecules, placed), placed
+        yield _assembled(batch, charge, labelled)
+
+
+def _assembled(batch: list[Record], charge: int | None, labelled: bool) -> tuple[Molecules, Faults]:
+    molecules, faults = assemble(batch, charge, labelled)
+    placed = {row: f"{faults[row]} ({batch[row].where})" for row in sorted(faults)}
+    return emptied(molecules, placed), placed
 
 
 def holds_smiles(path: Any, columns: Columns = AUTOMATIC) -> bool:

@@ -13,7 +13,9 @@ from krrjax.molecules.checks import Faults, as_molecules, emptied
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.molecules.container import Geometry, Molecules
 from krrjax.molecules.embedding import FORCE_FIELD, RELAXED
+from krrjax.molecules.formats.objects import holds_objects
 from krrjax.molecules.grouping import held_out_groups
+from krrjax.molecules.reading import read_some
 from krrjax.orbitals.xtb import with_xtb_refusals
 
 # The work grows as the square of this, and a random share stands in well for more.
@@ -26,11 +28,15 @@ def suggest(model: Any, candidates: Any, count: int) -> np.ndarray:
     Each is the one that, beside those before it, most lowers the summed variance of all the
     candidates. Refused ones, and those that the model has a label for, are never chosen.
     """
-    bundle, given = ModelBundle.of(model), as_molecules(candidates)
+    bundle = ModelBundle.of(model)
     if not 0 < count <= MOST_CANDIDATES:
         raise ValueError(f"The number to suggest must be 1 to {MOST_CANDIDATES:,}, not {count}.")
-    pool = np.sort(np.random.default_rng(0).permutation(len(given))[:MOST_CANDIDATES])
-    molecules, faults = geometries_for(bundle, given[pool])
+    if holds_objects(candidates) and not isinstance(candidates, str):
+        given, _, pool, _ = read_some(candidates, pool_of)
+    else:
+        given = as_molecules(candidates)
+        given = given[pool := pool_of(len(given))]
+    molecules, faults = geometries_for(bundle, given)
     matrices = []
     for one in bundle.models:
         matrices += _covariances(one.fitted_, molecules, faults)
@@ -50,6 +56,11 @@ def suggest(model: Any, candidates: Any, count: int) -> np.ndarray:
         for it in matrices:
             it -= np.outer(it[best], it[best] / (it[best, best] + 1))
     return pool[chosen]
+
+
+def pool_of(count: int) -> np.ndarray:
+    """The positions of the candidates that are considered."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:MOST_CANDIDATES])
 
 
 def geometries_for(bundle: ModelBundle, molecules: Molecules) -> tuple[Molecules, Faults]:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rdkit import Chem
 
 import dpo
-from benchmarks.dpo_study import TABLE_1, Study
+from benchmarks.dpo.study import TABLE_1, Study
 from dpo import datasets
 from dpo.ready import fit_ready_model
 

@@ -124,12 +124,13 @@ def work(parts: np.ndarray) -> float:
     return sum(len(moves) * _cost((parts <= stage).sum()) for stage, moves in plan.items())
 
 
-def _room(count: int) -> tuple[int, int]:
+def room_for(count: int) -> tuple[int, int]:
+    """The landmarks of atoms other than hydrogen, and the weights, for so many labels."""
     return next((room for most, room in _ROOM.items() if count <= most), _MOST_ROOM)
 
 
 def _cost(count: int) -> float:
-    return count * (1 + (_room(count)[1] / 10_000) ** 2)
+    return count * (1 + (room_for(count)[1] / 10_000) ** 2)
 
 
 def fit_correction(
@@ -161,7 +162,7 @@ def fit_correction(
         seen = [block for block in blocks if parts[block.rows[0]] <= stage]
         count = int(known[parts <= stage].sum())
         clock[1:] = [time.perf_counter()]
-        most, size = _room(count)
+        most, size = room_for(count)
         landmarks = landmarks_for(seen, point.correction, scales, most, random)
         for index, move in enumerate(moves):
             settings = settings._replace(softness=move.softness)

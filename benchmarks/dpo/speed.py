@@ -1,6 +1,6 @@
 """DPO descriptors against RDKit's parser, a fit against Sympy, and the error on COMPAS-1D.
 
-Run `python -m benchmarks.dpo_speed` with `KRRJAX_DATA` set to a folder that holds
+Run `python -m benchmarks.dpo.speed` with `KRRJAX_DATA` set to a folder that holds
 `dpo/total_dataset.csv` and `compas/compas-1D_cam-b3lyp_aug-cc-pvdz.csv`. Needs the extra `bench`.
 """
 
@@ -19,6 +19,7 @@ from rdkit import Chem
 from sklearn.linear_model import LinearRegression
 
 import dpo
+from benchmarks.harness import OUTPUT
 from dpo.datasets import polyaromatics, stratified_split
 from dpo.descriptor import DECAYS, SYMBOLS
 from dpo.fitting import Fitter, Optimiser
@@ -100,7 +101,7 @@ def compas_error(table: pd.DataFrame) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path(__file__).parent / "output")
+    parser.add_argument("--output", type=Path, default=OUTPUT)
     folder = parser.parse_args().output
     if not os.environ.get("KRRJAX_DATA"):
         parser.error("set KRRJAX_DATA to the folder that holds compas/ and dpo/")

@@ -1,10 +1,10 @@
 """The study of Nguyen et al., repeated: splits, Table 1, learning rates and training sizes.
 
-Run `python -m benchmarks.dpo_study`. It prints Markdown tables and writes them with the plots.
+Run `python -m benchmarks.dpo.study`. It prints Markdown tables and writes them with the plots.
 """
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import least_squares
 
 import dpo
+from benchmarks.harness import OUTPUT, markdown
 from dpo.datasets import ZERO_SYMBOLS, Polyaromatics, polyaromatics, stratified_split
 from dpo.descriptor import DECAYS, SYMBOLS
 from dpo.fitting import Fit, Fitter, Optimiser
@@ -98,11 +99,6 @@ class Study:
             predicted = fitter.fit(np.isin(np.arange(len(gap)), chosen)).predictions[:, 0]
             rmsd.append(np.sqrt(np.mean((predicted - gap)[test] ** 2)))
         return [f"{np.mean(rmsd):.3f}", f"{max(rmsd):.3f}"]
-
-
-def markdown(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
 def spreads(values: np.ndarray) -> list[str]:
@@ -234,7 +230,7 @@ def plot_parameters(study: Study) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path(__file__).parent / "output")
+    parser.add_argument("--output", type=Path, default=OUTPUT)
     folder = parser.parse_args().output
     folder.mkdir(parents=True, exist_ok=True)
     study = Study(polyaromatics())

@@ -16,21 +16,9 @@ import ase.io
 import joblib
 import numpy as np
 
+from benchmarks.harness import write_frames
 from krrjax.molecules.connectivity import graph_numbers
-from krrjax.molecules.datasets import qm9_sample
 from krrjax.molecules.reading import read, read_batches
-from krrjax.molecules.writing import xyz_writer
-
-
-def write_frames(path: Path, frames: int) -> None:
-    """Frames with three labels each. Units and SMILES are left out, as ASE is slow on them."""
-    sample = qm9_sample()
-    sample.units.clear()
-    sample.smiles[:] = ""
-    del sample.properties["index"]
-    with xyz_writer(path) as write:
-        for start in range(0, frames, len(sample)):
-            write(sample[: frames - start])
 
 
 def compare(path: Path, repeats: int) -> None:

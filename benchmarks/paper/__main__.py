@@ -1,6 +1,6 @@
 """Repeat the study of Stuke et al. (2019), in parts that resume from saved points.
 
-`python -m benchmarks.paper_study` runs every part. `report` fits nothing: it prints Markdown
+`python -m benchmarks.paper` runs every part. `report` fits nothing: it prints Markdown
 tables and draws the images from what the other parts saved.
 """
 
@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import OUTPUT, markdown
-from benchmarks.paper_protocol import MODELS, OE62_TARGET, PROTOCOLS, Reproduction
-from benchmarks.paper_report import report
+from benchmarks.paper.protocol import MODELS, OE62_TARGET, PROTOCOLS, Reproduction
+from benchmarks.paper.report import report
 from krrjax.studies.descriptor_plots import coulomb_plot, mbtr_plot
 from krrjax.studies.diversity import compare
 from krrjax.studies.diversity_plots import composition_plot, distance_plot

@@ -4,7 +4,6 @@ Run `python -m benchmarks.workflow geometry memory intervals`, or any of the thr
 """
 
 import argparse
-import os
 import sys
 import time
 from dataclasses import replace
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import krrjax
-from benchmarks.reading import write_frames
+from benchmarks.harness import command, write_frames
 from krrjax.molecules.embedding import embed_smiles, reembed
 
 MEMORY_TRAINING_SIZE = 150
@@ -95,13 +94,8 @@ def _write_copies(path: Path, frames: int) -> None:
         stream.writelines([text] * (frames // DISTINCT_FRAMES))
 
 
-def _peak_bytes(*arguments: object) -> int:
-    command = [sys.executable, "-c", "from krrjax.cli import main; main()", *map(str, arguments)]
-    # A child's peak counts its parent's memory too, so the parent starts no JAX before this.
-    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
-    if status:
-        raise SystemExit(f"krrjax {arguments[0]} failed.")
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+def _peak_bytes(*arguments: object) -> float:
+    return command([Path(sys.executable).with_name("krrjax"), *arguments], Path.cwd())[1] * 2**30
 
 
 def intervals(train: int, test: int) -> None:

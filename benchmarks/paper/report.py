@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from benchmarks.harness import markdown
-from benchmarks.paper_protocol import MODELS, Reproduction
+from benchmarks.paper.protocol import MODELS, Reproduction
 from krrjax.studies.curve_plots import curve_plot, draw_curves, search_plot
 from krrjax.studies.curves import SCORES, Curve
 from krrjax.support.figures import COLOURS, panels, save_figure

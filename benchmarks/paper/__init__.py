@@ -1,0 +1,1 @@
+"""The KRR paper's study."""

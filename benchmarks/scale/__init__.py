@@ -1,0 +1,1 @@
+"""The solvers side by side, and the largest jobs."""

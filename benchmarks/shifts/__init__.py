@@ -1,0 +1,1 @@
+"""Whether intervals hold when the molecules change."""
