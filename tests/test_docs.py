@@ -31,14 +31,24 @@ def test_examples_run(page, tmp_path, monkeypatch):
     runpy.run_path("example.py")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", it.lower()).replace(" ", "-") for it in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    def leads_somewhere(file, anchor):
+        target = page.parent / file if file else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    assert [link for link in links if not leads_somewhere(*link)] == []
 
 
 @pytest.mark.parametrize("package", [krrjax, dpo])
 def test_the_reference_names_every_export(package):
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
-    names = [f"{package.__name__}.{name}" for name in package.__all__]
-    assert [name for name in names if name not in reference] == []
+    named = re.findall(rf"`{package.__name__}\.(\w+)", reference)
+    assert set(package.__all__) - set(named) == set()

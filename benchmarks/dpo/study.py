@@ -126,7 +126,7 @@ def report(study: Study, descents: dict[str, dict[float, list[Fit]]]) -> str:
             DESCRIPTORS, [[f"{study.excess_over_optimum(name):.1e}" for name in DESCRIPTORS]]
         ),
         "Gradient descent: splits that converge, and their median steps": markdown(
-            ["Rate", *RATES],
+            ["Rate", *map(str, RATES)],
             ([name, *map(convergence, descents[name].values())] for name in DESCRIPTORS),
         ),
         "Test RMSD (eV) by training size, and L-BFGS fits that converge": markdown(

@@ -33,7 +33,8 @@ HEADER = (
 )  # fmt: skip
 # What a command cannot start without.
 IMPORTS = {
-    "krrjax": "import jax, sklearn.base",
+    **dict.fromkeys(["krrjax train", "krrjax update", "krrjax learn"], "import jax, sklearn.base"),
+    "krrjax": "import jax",
     "dpo predict": "import rdkit.Chem",
     "dpo fit": "import optax, rdkit.Chem",
 }

@@ -22,9 +22,9 @@ class Given:
     def __init__(self, kind: str, count: int, model_size: int) -> None:
         self.file, self.model_file = data_path(kind, count), model_path(model_size)
         self.molecules = krrjax.read(self.file) if self.file.suffix == ".xyz" else None
-        self.table = pd.read_csv(self.file) if self.molecules is None else None
-        self.X: Any = self.table["smiles"].tolist() if self.molecules is None else self.molecules
-        self.y = self.table["homo"] if self.molecules is None else self.molecules.properties["homo"]
+        table = pd.read_csv(self.file) if self.molecules is None else self.molecules.properties
+        self.X: Any = self.molecules or list(table["smiles"])
+        self.y = np.asarray(table["homo"])
 
     @cached_property
     def model(self) -> Any:
@@ -92,7 +92,11 @@ def _predict(kind: str, *sizes: int, model: int = 0) -> Job:
 
 
 def _kernel(it: Given, _: Any) -> float:
-    return floors.predicting(it.model, it.X)
+    return floors.predicting(it.model, it.X) + _features(it, it.model)
+
+
+def _features(_: Given, model: Any) -> float:
+    return floors.filling(sum(it.nbytes for it in model.fitted_.posterior.tiles))
 
 
 def _curve(it: Given) -> Any:
@@ -136,7 +140,7 @@ JOBS = {
         "qm9",
         (1, 1),
         lambda it: krrjax.load(it.model_file),
-        lambda _, model: floors.filling(sum(it.nbytes for it in model.fitted_.posterior.tiles)),
+        _features,
         models=(3200, 32_000),
     ),
     "Predict one, MBTR": _predict("qm9", 1, model=32_000),
@@ -191,7 +195,7 @@ JOBS = {
     "dpo fit": Job(
         "benzenoids",
         (800, 8000),
-        lambda it: dpo.DPO().fit(it.X, np.asarray(it.y)),
+        lambda it: dpo.DPO().fit(it.X, it.y),
         lambda it, _: floors.rdkit(it.X, embed=False),
         "dpo fit {file} --target homo -o new.dpo",
     ),

@@ -52,6 +52,9 @@ def _structures(kind: str, count: int) -> Molecules:
 def _table(kind: str, count: int) -> pd.DataFrame:
     table = pd.read_csv(data_file(_TABLES[kind])).rename(columns=str.casefold)
     table = table[table["smiles"].str.len() > len("c1ccccc1")]
+    if count == 1:
+        # One of 30 atoms. These SMILES spell out their hydrogens.
+        table = table[table["smiles"].str.count("[A-Za-z]") == 30]
     homo = next(name for name in table if name.startswith("homo"))
     rows = np.random.default_rng(1).permutation(len(table))[:count]
     return pd.DataFrame({"smiles": table["smiles"], "homo": table[homo]}).iloc[rows]

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import krrjax
-from benchmarks.harness import OUTPUT, markdown, publish
-from benchmarks.orbital.sets import data_file, energies, from_smiles, split, usable, with_energies
+from benchmarks.harness import OUTPUT, data_file, markdown, publish
+from benchmarks.orbital.sets import energies, from_smiles, split, usable, with_energies
 from benchmarks.ready import sets
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.elements import SYMBOLS

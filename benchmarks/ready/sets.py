@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 import krrjax
-from benchmarks.harness import qm9_split
-from benchmarks.orbital.sets import data_file, from_smiles, usable, with_energies
+from benchmarks.harness import data_file, qm9_split
+from benchmarks.orbital.sets import from_smiles, usable, with_energies
 from benchmarks.ready.label import LABELS
 from dpo.datasets import polyaromatics
 from krrjax.molecules.container import Molecules

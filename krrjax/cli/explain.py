@@ -42,12 +42,11 @@ def explain(
 
     from krrjax.cli.inputs import one_molecule, queries
     from krrjax.cli.results import amount
-    from krrjax.models.bundle import ModelBundle
-    from krrjax.models.loading import load
+    from krrjax.models.loading import load_predictor
     from krrjax.studies import explaining
     from krrjax.support.figures import save_figure
 
-    bundle = ModelBundle.of(load(model))
+    bundle = load_predictor(model)
     reading = Reading(None, None, charge, smiles_column, name_column)
     given = one_molecule(queries(words), reading, molecule)
     found = [explaining.explain(bundle, given, name) for name in target or bundle.headings]

@@ -13,7 +13,7 @@ import numpy as np
 
 from krrjax.cli.options import Reading
 from krrjax.models.bundle import ModelBundle
-from krrjax.models.loading import load
+from krrjax.models.loading import load_predictor
 from krrjax.molecules.checks import Faults
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.reading import all_records, holds_smiles, read, read_batches, read_some
@@ -49,7 +49,7 @@ def open_model(
     """The model that will predict for `file`, and the coverage, or None if it has no intervals."""
     if not 0 < coverage < 1:
         raise ValueError(f"--coverage must lie between 0 and 1, as 0.9 does, not {coverage:g}.")
-    bundle = ModelBundle.of(load(path))
+    bundle = load_predictor(path)
     if _holds_smiles(file, reading):
         # A model that refuses SMILES says so here, and not after embedding thousands of them.
         bundle.with_same_geometry(_without_atoms(0))

@@ -41,14 +41,13 @@ def suggest(
 
     from dataclasses import replace
 
-    from krrjax.models.bundle import ModelBundle
-    from krrjax.models.loading import load
+    from krrjax.models.loading import load_predictor
     from krrjax.molecules.reading import read_some
     from krrjax.molecules.writing import write_xyz
     from krrjax.studies import suggesting
     from krrjax.support.tables import csv_writer
 
-    bundle = ModelBundle.of(load(model))
+    bundle = load_predictor(model)
     reading = Reading(None, None, charge, smiles_column, name_column)
     candidates, faults, pool, total = read_some(file, suggesting.pool_of, **reading._asdict())
     if faults:

@@ -1,5 +1,6 @@
 """Descriptors, and the molecules that they describe, as fields of a model file, and back."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from krrjax.descriptors.dscribe import DScribeDescriptor, dscribe_settings, rebu
 from krrjax.descriptors.mbtr import MBTR
 from krrjax.descriptors.orbital import ORBITAL_ARRAYS, SUMMARIES, OrbitalMBTR, OrbitalMolecules
 from krrjax.molecules.container import Molecules
-from krrjax.molecules.faults import MAX_ATOMS
+from krrjax.molecules.records import molecule_arrays, stored_molecules
 from krrjax.orbitals.levels import TRAITS
 from krrjax.support.modelfile import ModelFile
 
@@ -58,38 +59,19 @@ def fitted_descriptor(file: ModelFile) -> Descriptor:
     return descriptor
 
 
-def molecule_arrays(molecules: Molecules) -> dict[str, np.ndarray]:
-    names = ("numbers", "positions", "sizes", "charges", "multiplicities")
-    own = names + ORBITAL_ARRAYS * isinstance(molecules, OrbitalMolecules)
-    return {f"molecules.{name}": getattr(molecules, name) for name in own}
+def described_arrays(molecules: Molecules) -> dict[str, np.ndarray]:
+    return molecule_arrays(molecules, ORBITAL_ARRAYS * isinstance(molecules, OrbitalMolecules))
 
 
-def stored_molecules(
-    file: ModelFile, species: np.ndarray, count: int, descriptor: Descriptor | None = None
-) -> Molecules:
-    """The `count` training molecules of a model file, checked against its elements."""
-    domain, sizes = file.settings["domain"], file.array("molecules.sizes", count, kind="i")
-    atoms = int(sizes.sum())
-    fields = {
-        "sizes": sizes,
-        "numbers": file.array("molecules.numbers", atoms, kind="i"),
-        "positions": file.array("molecules.positions", atoms, 3),
-        "charges": file.array("molecules.charges", count, finite=False),
-        "multiplicities": file.array("molecules.multiplicities", count, finite=False),
-        "geometry": "embedded" if domain["geometry"] == "embedded" else "supplied",
-        "recipe": domain["recipe"],
-        **file.settings["molecules"],
-    }
-    if not 0 < sizes.min() <= sizes.max() <= MAX_ATOMS:
-        raise ValueError("a molecule is empty or too large")
-    if not np.isin(fields["numbers"], species).all():
-        raise ValueError("a molecule has an element that its descriptor lacks")
+def described_molecules(file: ModelFile, descriptor: Descriptor, count: int) -> Molecules:
+    """The `count` training molecules of a model file, as its descriptor takes them."""
+    molecules = stored_molecules(file, descriptor.species_, count)
     if not isinstance(descriptor, OrbitalMBTR):
-        return Molecules(**fields)
+        return molecules
     sides, traits = len(descriptor.sides), len(descriptor.species_) * len(TRAITS)
     return OrbitalMolecules(
-        **fields,
-        shares=file.array("molecules.shares", atoms, sides),
+        **{field.name: getattr(molecules, field.name) for field in fields(molecules)},
+        shares=file.array("molecules.shares", len(molecules.numbers), sides),
         traits=file.array("molecules.traits", count, sides, traits),
         summaries=file.array("molecules.summaries", count, sides, len(SUMMARIES)),
         estimates=file.array("molecules.estimates", count, sides),

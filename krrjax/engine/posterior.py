@@ -14,7 +14,7 @@ from krrjax.engine.devices import Devices
 from krrjax.engine.direct import true_residual
 from krrjax.engine.features import Features, Tile, in_steps, pad_rows
 from krrjax.engine.kernels import Kernel
-from krrjax.engine.runtime import compiled, float64, matmul, tile_rows
+from krrjax.engine.runtime import compiled, float64, in_parallel, matmul, tile_rows, tile_workers
 from krrjax.engine.system import System
 from krrjax.support.progress import progress
 
@@ -47,24 +47,21 @@ class Posterior:
             weights = [pad_rows(self.weights[tile.rows], tile.size) for tile in self.tiles]
             self._copies.update(devices.copies((self.tiles, jax.device_put(weights))))
         results = {device: np.zeros((len(queries), columns)) for device in devices.local}
-        pending: dict[Any, tuple[np.ndarray, jax.Array]] = {}
 
-        def collect(device: Any) -> None:
-            rows, values = pending.pop(device)
-            results[device][rows] = np.asarray(values)[: len(rows)]
-            advance(len(rows) * jax.process_count())
-
-        for device, rows in devices.deal(in_steps(queries.packed_rows(size), size)):
+        def predict(job: tuple[Any, np.ndarray]) -> int:
+            device, rows = job
             with jax.default_device(device):
                 tile = queries.tile(rows, size, self.kernel.p)
-                if device in pending:
-                    collect(device)
                 sums = jax.device_put(np.zeros((size, columns)))
                 for other, part in zip(*self._copies[device], strict=True):
                     sums = _add_tile(sums, self.kernel.tile(tile, other), part)
-            pending[device] = rows, sums
-        for device in list(pending):
-            collect(device)
+            results[device][rows] = np.asarray(sums)[: len(rows)]
+            return len(rows)
+
+        # While one tile is multiplied, the host prepares the next.
+        jobs = devices.deal(in_steps(queries.packed_rows(size), size))
+        for done in in_parallel(predict, jobs, len(devices.local) + max(tile_workers() - 1, 1)):
+            advance(done * jax.process_count())
         total = np.asarray(devices.total(results))
         return total[:, :-1], total[:, -1]
 

@@ -12,7 +12,8 @@ from krrjax.engine.kernels import kernel_class
 from krrjax.models import inputs
 from krrjax.models.fitted import Fitted
 from krrjax.models.records import record
-from krrjax.models.results import Assessment, Predictor
+from krrjax.models.results import FittedPredictor
+from krrjax.models.training import Training
 from krrjax.models.updating import joined
 from krrjax.molecules.checks import as_molecules
 from krrjax.support.files import PathLike
@@ -20,7 +21,7 @@ from krrjax.support.modelfile import ModelFile, write_model_file
 from krrjax.tuning.problem import Problem
 
 
-class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
+class KernelModel(FittedPredictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """The base of the estimators.
 
     Attributes:
@@ -36,8 +37,6 @@ class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
         outliers_: (row, target, held-out residual) for each label that is far out of line.
         target_names_, target_units_: One for each target; None where unknown.
     """
-
-    fitted_: Any
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fitted_")
@@ -56,9 +55,6 @@ class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
             residual = fitted.posterior.residual(targets)
             self.fitted_ = replace(fitted, solve=fitted.solve._replace(residual=residual))
         return residual
-
-    def _assess(self, data: Any, coverage: float | None, strict: bool) -> Assessment:
-        return self.fitted_.assess(data, coverage, strict=strict)
 
     def update(self, X: Any, y: Any, groups: Any = None) -> Self:
         """A new model with the same parameters, of this one's labels and then these."""
@@ -82,14 +78,6 @@ class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _kind(self) -> type:
         return next(it for it in type(self).__mro__ if it.__module__.startswith("krrjax."))
-
-    def adopt_labels(self, fitted: Any) -> None:
-        """The attributes that every kind of fitted model has."""
-        self.fitted_, self.calibration_, training = fitted, fitted.calibration, fitted.training
-        self.held_out_mae_, self.held_out_mae_se_, self.outliers_ = fitted.scores
-        self.target_names_, self.target_units_ = training.targets.names, training.targets.units
-        if training.domain:
-            self.domain_, self.molecules_ = training.domain, training.data
 
     def adopt(self, fitted: Fitted) -> Self:
         """Become this fitted model, with its parts under the names that users know."""
@@ -117,7 +105,7 @@ class KernelModel(Predictor, MultiOutputMixin, RegressorMixin, BaseEstimator):
         return inputs.checked_array(self, X, fitting=False)
 
 
-def problem_of(training: inputs.Training, descriptor: Any, kernel: str, center: bool) -> Problem:
+def problem_of(training: Training, descriptor: Any, kernel: str, center: bool) -> Problem:
     """The labels as they are, with the parameters `descriptor` and `kernel` made ready for use."""
     data, targets, groups = training[:3]
     chosen: Descriptor

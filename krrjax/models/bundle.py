@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from krrjax.models.base import KernelModel
 from krrjax.models.finished import CLOSED_GAP
 from krrjax.models.geometry import with_same_geometry
-from krrjax.models.inputs import checked_targets
 from krrjax.models.results import Assessment, Predictor
+from krrjax.models.training import checked_targets
 from krrjax.molecules.checks import Faults, as_molecules, raise_first
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.survey import Survey
@@ -27,7 +26,7 @@ class ModelBundle(Predictor):
     largest units decides. Here each target keeps the settings that suit it.
     """
 
-    def __init__(self, models: Sequence[KernelModel]) -> None:
+    def __init__(self, models: Sequence[Any]) -> None:
         if not models or not all(hasattr(model, "domain_") for model in models):
             raise ValueError(
                 "This needs models that were fitted on molecules. Use a model of feature arrays "
@@ -41,11 +40,11 @@ class ModelBundle(Predictor):
         self.held_out_mae_ = np.concatenate([model.held_out_mae_ for model in models])
 
     @classmethod
-    def of(cls, model: KernelModel | Self) -> Self:
+    def of(cls, model: Any) -> Self:
         """A bundle as it is, or one model as a bundle."""
-        return cls([model]) if isinstance(model, KernelModel) else model
+        return model if isinstance(model, cls) else cls([model])
 
-    def __getitem__(self, target: str) -> KernelModel:
+    def __getitem__(self, target: str) -> Any:
         """The model that predicts a target."""
         owners = [(one, at) for one in self.models for at in range(len(one.target_names_))]
         model, column = owners[self.target_index(target)]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from krrjax.models.geometry import with_same_geometry
-from krrjax.models.inputs import Training
 from krrjax.models.results import Assessment
+from krrjax.models.training import Training
 from krrjax.molecules.checks import Faults, raise_first
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.survey import Bonds, Survey

@@ -11,9 +11,9 @@ from krrjax.engine.posterior import Posterior
 from krrjax.engine.solve import Solver
 from krrjax.models.baselines import Baseline
 from krrjax.models.finished import Finished, Found, package_versions
-from krrjax.models.inputs import Training
 from krrjax.models.intervals import Calibration
 from krrjax.models.scores import Scores
+from krrjax.models.training import Training
 from krrjax.molecules.checks import Faults
 from krrjax.molecules.container import Molecules
 from krrjax.tuning.problem import Choice, Problem

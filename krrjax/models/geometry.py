@@ -5,7 +5,6 @@ from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from krrjax.molecules.container import Molecules
 from krrjax.molecules.domain import Domain
@@ -68,4 +67,6 @@ def check_embedding(domain: Domain, training: Molecules, versions: dict[str, str
 
 
 def _lengths(molecule: Molecules) -> np.ndarray:
+    from scipy.spatial.distance import pdist
+
     return np.sort(pdist(molecule.positions))

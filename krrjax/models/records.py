@@ -4,21 +4,24 @@ A model of molecules keeps its training geometries, not their features: they are
 smaller, and loading computes the features again.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from krrjax.descriptors import records as descriptors
+from krrjax.engine import memory
 from krrjax.engine.arrays import check_positive
-from krrjax.engine.features import dense_rows
+from krrjax.engine.features import Features, Tile, dense_features, dense_rows
+from krrjax.engine.kept import kept_tiles
 from krrjax.engine.kernels import kernel_class
 from krrjax.engine.posterior import Posterior
+from krrjax.engine.runtime import factor_tile_rows, float64
 from krrjax.models.baselines import Baseline, XtbBaseline
 from krrjax.models.fitted import Fitted, Solve, Tuning
-from krrjax.models.inputs import Targets, Training
 from krrjax.models.intervals import Calibration
 from krrjax.models.scores import Scores
+from krrjax.models.training import Targets, Training
 from krrjax.molecules.chemistry import Chemistry
 from krrjax.molecules.domain import Domain
 from krrjax.orbitals.levels import design_columns
@@ -58,7 +61,7 @@ def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) 
     }
     if domain:
         settings["molecules"] = {"names": data.names, "smiles": data.smiles}
-        arrays |= descriptors.molecule_arrays(data)
+        arrays |= descriptors.described_arrays(data)
     else:
         arrays["rows"] = dense_rows(posterior.tiles, len(arrays["descriptor.centre"]), kernel.p)
     if isinstance(baseline, XtbBaseline):
@@ -77,13 +80,13 @@ def record(kind: str, parameters: dict[str, Any], fitted: Fitted, columns: Any) 
 def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
     """What `record` was given, with every field checked. Any error here means damage.
 
-    Tiles are yet to be computed, and the data of an array are its centred rows.
+    `completed` computes its tiles, and the data of an array are its centred rows.
     """
     settings, count = file.settings, len(file.settings["targets"])
     rows = len(weights := file.array("weights", None, count))
     descriptor, domain = descriptors.fitted_descriptor(file), settings["domain"]
     if domain:
-        data: Any = descriptors.stored_molecules(file, descriptor.species_, rows, descriptor)
+        data: Any = descriptors.described_molecules(file, descriptor, rows)
     else:
         data = file.array("rows", rows, len(file.arrays["descriptor.centre"]))
     labels = file.array("labels", rows, count, finite=False)
@@ -130,3 +133,24 @@ def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
     if parameters.get("descriptor") is not None:
         parameters["descriptor"] = descriptors.unfitted_descriptor(parameters["descriptor"])
     return parameters, fitted, settings["columns"]
+
+
+@float64()
+def completed(fitted: Fitted) -> Fitted:
+    """With the features of the training set, which a file of molecules does not hold."""
+    training, data, posterior = fitted.training, fitted.training.data, fitted.posterior
+    size, p = factor_tile_rows(len(data)), posterior.kernel.p
+
+    def tiles_of(features: Features) -> list[Tile]:
+        job = f"A model of {len(data):,} rows"
+        memory.require(features.tile_bytes(size), job, "Load it where there is more.")
+        return features.tiles(p, size=size)
+
+    if training.domain:
+        # The weights follow from every setting of the descriptor.
+        identity = (posterior.weights, np.array(posterior.kernel.sigma), data.positions)
+        tiles = kept_tiles(identity, size, p, lambda: tiles_of(fitted.descriptor.features(data, p)))
+    else:
+        tiles = tiles_of(dense_features(data, np.zeros(data.shape[1])))
+        training = training._replace(data=None)
+    return replace(fitted, training=training, posterior=replace(posterior, tiles=tiles))

@@ -118,3 +118,20 @@ class Predictor(ABC):
     @abstractmethod
     def _assess(self, data: Any, coverage: float | None, strict: bool) -> Assessment:
         """If `strict`, the first refused molecule is an error."""
+
+
+class FittedPredictor(Predictor):
+    """One that predicts with the record in `fitted_`."""
+
+    fitted_: Any
+
+    def _assess(self, data: Any, coverage: float | None, strict: bool) -> Assessment:
+        return self.fitted_.assess(data, coverage, strict=strict)
+
+    def adopt_labels(self, fitted: Any) -> None:
+        """The attributes that every kind of fitted model has."""
+        self.fitted_, self.calibration_, training = fitted, fitted.calibration, fitted.training
+        self.held_out_mae_, self.held_out_mae_se_, self.outliers_ = fitted.scores
+        self.target_names_, self.target_units_ = training.targets.names, training.targets.units
+        if training.domain:
+            self.domain_, self.molecules_ = training.domain, training.data

@@ -15,7 +15,8 @@ from krrjax.engine.system import SolverError
 from krrjax.models.base import KernelModel, problem_of
 from krrjax.models.baselines import Baseline
 from krrjax.models.fitted import Fitted, Tuning
-from krrjax.models.inputs import Training, checked_training
+from krrjax.models.inputs import checked_training
+from krrjax.models.training import Training
 from krrjax.tuning.folds import Splitter
 from krrjax.tuning.problem import Choice, Problem
 from krrjax.tuning.search import Search

@@ -8,7 +8,7 @@ import numpy as np
 from krrjax.engine.features import dense_rows
 from krrjax.engine.runtime import float64
 from krrjax.models.geometry import with_same_geometry
-from krrjax.models.inputs import Targets, checked_targets
+from krrjax.models.training import Targets, checked_targets
 from krrjax.molecules.checks import raise_first
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.molecules.container import Molecules

@@ -34,7 +34,7 @@ class Domain:
 
     @property
     def ready(self) -> bool:
-        """Whether it is the ready model's, whose labels are of several sources and not the user's."""
+        """Whether it is the ready model's, whose labels are not the user's."""
         return self.geometry == "either"
 
     def faults(self, molecules: Molecules) -> Faults:

@@ -17,6 +17,7 @@ from krrjax.descriptors.dscribe import dscribe_settings
 from krrjax.models import inputs
 from krrjax.models.base import KernelModel
 from krrjax.models.bundle import ModelBundle
+from krrjax.models.training import checked_targets
 from krrjax.molecules.checks import electronic_states, valid_molecules
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.molecules.container import Molecules
@@ -88,7 +89,7 @@ class Study:
         folder: PathLike | None = None,
     ) -> None:
         self.molecules = valid_molecules(molecules)
-        targets = inputs.checked_targets(y, self.molecules)
+        targets = checked_targets(y, self.molecules)
         if targets.values.shape[1] > 1:
             raise ValueError("A study takes one label for each molecule. Run one for each target.")
         self.y = targets.values[:, 0]

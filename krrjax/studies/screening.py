@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from krrjax.models.base import KernelModel
 from krrjax.models.bundle import ModelBundle
-from krrjax.models.results import Assessment
+from krrjax.models.results import Assessment, Predictor
 from krrjax.molecules.checks import Faults, as_molecules, holds_molecules
 from krrjax.molecules.container import Molecules
 
@@ -107,7 +106,7 @@ class Screening:
 
 
 def screen(
-    model: KernelModel | ModelBundle,
+    model: Predictor,
     molecules: Any,
     *,
     target: str | None = None,

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import krrjax
+from krrjax.molecules import embedding
 from krrjax.molecules.writing import write_xyz
+from krrjax.support.files import READY_MODEL
 
 pytest.importorskip("tblite")
 
@@ -27,6 +29,8 @@ def test_info_evaluate_and_screen_take_the_ready_model(succeed, refuse, sample):
     outcome = succeed("evaluate ready mixed.xyz")
     assert "trained on 5 of these molecules, which are left out" in outcome.err
     assert "homo, on 12 of 17" in outcome.out
+    Path("copy.krr").write_bytes(READY_MODEL.read_bytes())
+    assert "homo, on 12 of 17" in succeed("evaluate copy.krr mixed.xyz").out
     assert "lumo, on" not in succeed("evaluate ready mixed.xyz -t HOMO").out
     assert len(succeed("screen ready mixed.xyz -t gap --lowest 3").rows) == 3
 
@@ -71,3 +75,20 @@ def test_suggest_writes_structures_and_update_never_overwrites_unasked(succeed, 
     assert krrjax.load("more.krr").target_names_ == ["homo", "lumo"]
     succeed("update homo.krr test.xyz --in-place")
     assert len(krrjax.load("homo.krr").molecules_) == 250
+
+
+def test_only_the_smiles_that_are_used_are_embedded(succeed, refuse, monkeypatch):
+    smiles = ["C" * count + "O" for count in range(1, 9)]
+    Path("all.smi").write_text("\n".join([*smiles, "C1CC"]))
+    calls, embed = [], embedding._embed
+    monkeypatch.setattr(embedding, "_embed", lambda *given: calls.append(1) or embed(*given))
+    monkeypatch.setattr("krrjax.studies.suggesting.MOST_CANDIDATES", 4)
+    succeed("explain ready all.smi --molecule 3 -t homo")
+    assert len(calls) == 1
+    assert "molecule 9" in refuse("explain ready all.smi --molecule 9")
+    rows = succeed("suggest homo.krr all.smi -n 2").rows
+    assert len(calls) <= 5
+    assert [smiles[int(row["position"]) - 1] for row in rows] == [row["smiles"] for row in rows]
+    picks = krrjax.suggest(krrjax.load("homo.krr"), [*smiles, "C1CC"], 2)
+    assert (picks + 1).tolist() == [int(row["position"]) for row in rows]
+    assert len(calls) <= 9

@@ -14,8 +14,8 @@ from sklearn.base import clone
 import krrjax
 from krrjax import Molecules, OrbitalModel
 from krrjax.engine.runtime import float64
-from krrjax.models.inputs import Targets
 from krrjax.models.orbital.readout import Readout, of_sides
+from krrjax.models.training import Targets
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.orbitals import xtb as xtb_module
 from krrjax.orbitals.blocks import blocks_of

@@ -11,11 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from krrjax.engine.plan import plan_solve
 from krrjax.engine.runtime import on_cpu
 from krrjax.models.base import KernelModel
-from krrjax.models.inputs import Training, checked_training
+from krrjax.models.inputs import checked_training
 from krrjax.models.orbital.fitted import FittedOrbitals
 from krrjax.models.orbital.fitting import Job, fit_orbitals
 from krrjax.models.orbital.readout import checked_orbitals
 from krrjax.models.orbital.records import fields
+from krrjax.models.training import Training
 from krrjax.molecules.checks import raise_first
 from krrjax.molecules.domain import checked_species
 from krrjax.molecules.embedding import FORCE_FIELD, RELAXED

@@ -9,9 +9,9 @@ import numpy as np
 
 from krrjax.engine.runtime import core_count, float64
 from krrjax.models.finished import Finished, Found
-from krrjax.models.inputs import Targets, Training
 from krrjax.models.intervals import conformal_quantile
 from krrjax.models.scores import Scores
+from krrjax.models.training import Targets, Training
 from krrjax.molecules.checks import Faults
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.molecules.container import Molecules

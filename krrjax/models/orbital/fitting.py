@@ -10,11 +10,11 @@ from krrjax.engine import memory
 from krrjax.engine.runtime import float64
 from krrjax.engine.solve import HeldOut
 from krrjax.models.finished import package_versions
-from krrjax.models.inputs import Training
 from krrjax.models.intervals import BEYOND_REACH, by_groups
 from krrjax.models.orbital.fitted import Calibration, Effort, FittedOrbitals, Head
 from krrjax.models.orbital.readout import Readout
 from krrjax.models.scores import Scores
+from krrjax.models.training import Training
 from krrjax.molecules.checks import Faults, raise_first
 from krrjax.orbitals.blocks import Block, block_bytes, blocks_of
 from krrjax.orbitals.correction import Correction

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.stats import rankdata
 
-from krrjax.models.inputs import Targets
+from krrjax.models.training import Targets
 from krrjax.molecules.elements import EV_PER_HARTREE
 from krrjax.orbitals.correction import SIGNS
 
@@ -79,6 +78,8 @@ def _scale(
     name: str, labels: np.ndarray, guesses: np.ndarray, unit: str | None, others: dict[str, float]
 ) -> float:
     """What one eV of xTB's is in the labels. Medians and ranks keep wild labels out of it."""
+    from scipy.stats import rankdata
+
     known = np.isfinite(labels)
     both = np.array([labels[known], guesses[known]])
     size = _IN_ONE_EV.get((unit or "").casefold()) or _unit(name, both, others)

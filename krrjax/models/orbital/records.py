@@ -9,14 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from krrjax.descriptors.records import molecule_arrays, stored_molecules
 from krrjax.engine.landmarks import Basis
-from krrjax.models.inputs import Targets, Training
 from krrjax.models.orbital.fitted import Calibration, Effort, FittedOrbitals, Head
 from krrjax.models.orbital.readout import checked_orbitals
 from krrjax.models.scores import Scores
+from krrjax.models.training import Targets, Training
 from krrjax.molecules.chemistry import Chemistry
 from krrjax.molecules.domain import Domain
+from krrjax.molecules.records import molecule_arrays, stored_molecules
 from krrjax.orbitals.correction import Changes, Correction, Functions, on_device
 from krrjax.orbitals.environments import SCALES
 from krrjax.orbitals.hamiltonian import SIZES, SUMMARIES
