@@ -24,6 +24,14 @@ OUTPUT = Path(__file__).parent / "output"
 # These would hold the peers to an older instruction set than the processor has.
 _BLAS_LIMITS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
+# A child's peak is never under its parent's size, so a small parent starts each command.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 Result = dict[str, Any]
 
 
@@ -62,18 +70,17 @@ def command(
     words: Sequence[object], folder: Path, environment: Mapping[str, str] | None = None
 ) -> tuple[float, float]:
     """The seconds and the peak GiB of a program, which must succeed."""
-    with tempfile.TemporaryFile("w+") as said:
-        start = time.perf_counter()
-        child = subprocess.Popen(
-            list(map(str, words)), cwd=folder, env=_native(environment), stdout=said, stderr=said
-        )
-        # Its peak is never under this process's own size, so a caller should stay small.
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        if child.returncode:
-            said.seek(0)
-            raise SystemExit(f"{words} failed: {said.read()[-500:]}")
-    return seconds, _gib(usage)
+    process = subprocess.run(
+        [sys.executable, "-S", "-c", _LAUNCHER, *map(str, words)],
+        cwd=folder,
+        env=_native(environment),
+        capture_output=True,
+        text=True,
+    )
+    if process.returncode:
+        raise SystemExit(f"{words} failed: {process.stderr[-500:]}")
+    seconds, peak = map(float, process.stdout.split())
+    return seconds, _gib(peak)
 
 
 def _native(environment: Mapping[str, str] | None) -> dict[str, str]:
@@ -152,11 +159,11 @@ def publish(path: Path, text: str) -> None:
 
 def _peak_gib() -> float:
     """The peak resident memory of this process; worker processes of a peer are not counted."""
-    return _gib(resource.getrusage(resource.RUSAGE_SELF))
+    return _gib(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
-def _gib(usage: resource.struct_rusage) -> float:
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 2**30
+def _gib(peak: float) -> float:
+    return peak * (1 if sys.platform == "darwin" else 1024) / 2**30
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from krrjax.studies.points import Study
 
 
 class Given:
-    """What a job in Python starts from. Reading and loading are jobs of their own."""
+    """What a job in Python starts from. Its first call loads the model, if it needs one."""
 
     def __init__(self, kind: str, count: int, model_size: int) -> None:
         self.file, self.model_file = data_path(kind, count), model_path(model_size)

@@ -16,12 +16,14 @@ import numpy as np
 from krrjax import __version__
 from krrjax.engine.features import SLAB, Tile
 from krrjax.engine.runtime import on_cpu
-from krrjax.support.caches import MOST_BYTES, kept_folder, make_room
+from krrjax.support.caches import kept_folder, make_room
 from krrjax.support.files import replacing
 
 # Less is as quick to compute, as is any amount on a card.
 FEWEST_BYTES = 2**25
 _TOTAL = 1
+# The models of one bundle must not push each other out.
+_used: set[Path] = set()
 
 
 def kept_tiles(
@@ -34,11 +36,13 @@ def kept_tiles(
     for array in identity:
         digest.update(array.tobytes())
     path = folder / digest.hexdigest()
+    _used.add(path)
     with contextlib.suppress(OSError, ValueError):
         return _read(path, size, p)
     tiles = compute()
-    if FEWEST_BYTES <= (needed := sum(it.nbytes for it in tiles)) <= MOST_BYTES["features"]:
-        make_room("features", needed)
+    listed = all(len(it.slabs) <= (SLAB - 2) * size for it in tiles)
+    needed = sum(it.nbytes for it in tiles)
+    if listed and needed >= FEWEST_BYTES and make_room("features", needed, _used):
         with contextlib.suppress(OSError):
             _write(path, tiles)
     return tiles

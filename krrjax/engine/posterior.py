@@ -14,7 +14,7 @@ from krrjax.engine.devices import Devices
 from krrjax.engine.direct import true_residual
 from krrjax.engine.features import Features, Tile, in_steps, pad_rows
 from krrjax.engine.kernels import Kernel
-from krrjax.engine.runtime import compiled, float64, in_parallel, matmul, tile_rows, tile_workers
+from krrjax.engine.runtime import compiled, float64, in_parallel, matmul, on_cpu, tile_rows
 from krrjax.engine.system import System
 from krrjax.support.progress import progress
 
@@ -60,7 +60,7 @@ class Posterior:
 
         # While one tile is multiplied, the host prepares the next.
         jobs = devices.deal(in_steps(queries.packed_rows(size), size))
-        for done in in_parallel(predict, jobs, len(devices.local) + max(tile_workers() - 1, 1)):
+        for done in in_parallel(predict, jobs, len(devices.local) + 1 + on_cpu()):
             advance(done * jax.process_count())
         total = np.asarray(devices.total(results))
         return total[:, :-1], total[:, -1]

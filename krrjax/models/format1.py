@@ -53,7 +53,6 @@ def migrated(file: ModelFile) -> ModelFile:
             "fit_seconds": fitted["fit_seconds_"],
         },
         "domain": old["domain"] | {"recipe": 1, "level": None} if "domain" in old else None,
-        "chemistry": None,
         "molecules": {"names": [], "smiles": []},
         "xtb": "method_" in fitted
         and {

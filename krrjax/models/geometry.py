@@ -62,7 +62,7 @@ def check_embedding(domain: Domain, training: Molecules, versions: dict[str, str
             f"This model was trained with RDKit {versions['rdkit']}. With {now}, {sum(moved)} of "
             f"{len(moved)} of its molecules get another geometry, which can move a prediction by "
             "0.2 eV. Install that version, or train again.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

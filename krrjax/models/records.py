@@ -1,7 +1,7 @@
 """Model format 2: a fitted model as named fields, which are checked when they are read.
 
 A model of molecules keeps its training geometries, not their features: they are 40 times
-smaller, and loading computes the features again.
+smaller, and loading computes the features again or finds them in the cache.
 """
 
 from dataclasses import asdict, replace
@@ -118,7 +118,7 @@ def restore(file: ModelFile) -> tuple[dict[str, Any], Fitted, Any]:
     fitted = Fitted(
         Training(
             *(data, targets, file.array("groups", rows, kind="i"), domain and Domain(**domain)),
-            domain and Chemistry.restored(settings["chemistry"], data),
+            domain and Chemistry.restored(settings.get("chemistry"), data),
         ),
         descriptor,
         baseline,
@@ -147,8 +147,8 @@ def completed(fitted: Fitted) -> Fitted:
         return features.tiles(p, size=size)
 
     if training.domain:
-        # The weights follow from every setting of the descriptor.
-        identity = (posterior.weights, np.array(posterior.kernel.sigma), data.positions)
+        # Each setting of the descriptor shows in the weights, or in its elements.
+        identity = (posterior.weights, fitted.descriptor.species_, data.positions)
         tiles = kept_tiles(identity, size, p, lambda: tiles_of(fitted.descriptor.features(data, p)))
     else:
         tiles = tiles_of(dense_features(data, np.zeros(data.shape[1])))

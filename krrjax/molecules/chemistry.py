@@ -92,7 +92,7 @@ class Chemistry(NamedTuple):
 
     @classmethod
     def restored(cls, settings: dict[str, Any] | None, molecules: Molecules) -> Self:
-        """The reverse of `settings`. A file of format 1 has none, and only the `molecules`."""
+        """The reverse of `settings`. For a file that has none, the `molecules` are surveyed."""
         if settings is None:
             return cls.of(molecules, Survey.of(molecules, graphs=True))
         hashes, *measures = settings["lengths"]

@@ -5,6 +5,7 @@ import getpass
 import os
 import platform
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 from krrjax.support.files import cache_folder
@@ -21,7 +22,7 @@ def enable_cache() -> None:
     process, unless that has a folder already. If the cache folder cannot be used, nothing is kept.
     """
     _folders.clear()
-    with contextlib.suppress(OSError, KeyError):
+    with contextlib.suppress(OSError, KeyError, RuntimeError):
         for kind in MOST_BYTES:
             _folders[kind] = _private(cache_folder() / f"{kind}-{getpass.getuser()}")
     if "programs" not in _folders:
@@ -45,15 +46,21 @@ def kept_folder(kind: str) -> Path | None:
     return _folders.get(kind)
 
 
-def make_room(kind: str, needed: int) -> None:
-    """Delete the files that were used longest ago, until `needed` bytes more are within bounds."""
+def make_room(kind: str, needed: int, spared: Collection[Path] = ()) -> bool:
+    """Delete the files that were used longest ago, if that brings `needed` bytes more in bounds."""
     # Another run may be deleting too.
     with contextlib.suppress(OSError):
         files = {it: it.stat() for it in _folders[kind].rglob("*") if it.is_file()}
+        needed += sum(files.pop(it).st_size for it in spared if it in files)
+        if needed > MOST_BYTES[kind]:
+            return False
         for path in sorted(files, key=lambda it: -max(files[it].st_atime, files[it].st_mtime)):
             needed += files[path].st_size
-            if needed > MOST_BYTES[kind]:
+            # A full disk leaves empty files, which JAX would never replace.
+            if needed > MOST_BYTES[kind] or not files[path].st_size:
                 path.unlink(missing_ok=True)
+        return True
+    return False
 
 
 def _private(folder: Path) -> Path:

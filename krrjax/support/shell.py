@@ -33,7 +33,6 @@ _UsageError: Any = typer.BadParameter.__base__
 def run(app: Callable[..., Any]) -> None:
     """Run a command, and turn the failures that a user can fix into one line on stderr."""
     warnings.formatwarning = _warning_line
-    enable_cache()
     # Imports make a million objects that live to the end. Searching them for garbage, again and
     # again and once more on exit, would take a quarter of a short command's time.
     gc.set_threshold(50_000)
@@ -44,6 +43,7 @@ def run(app: Callable[..., Any]) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with ending_on_signals():
+            enable_cache()
             code = app(args=sys.argv[1:] or ["--help"], standalone_mode=False)
             sys.stdout.flush()
     except _UsageError as error:

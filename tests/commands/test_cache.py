@@ -76,12 +76,12 @@ def test_kept_features_give_the_same_answers_and_damage_costs_only_time(
 
 def test_another_model_of_the_same_molecules_gets_its_own_features(folder, sample, tmp_path):
     training = sample[:150]
-    for rho in (0.06, 0.2):
-        model = krrjax.KernelRidge(sigma=2.0, descriptor=krrjax.MBTR(rho3=rho))
+    for options in ({}, {"rho2": 0.05}, {"species": [1, 6, 7, 8, 9, 16]}):
+        model = krrjax.KernelRidge(sigma=2.0, descriptor=krrjax.MBTR([2], **options))
         model.fit(training, training.properties["homo"]).save(tmp_path / "model.krr")
         loaded = krrjax.load(tmp_path / "model.krr")
         np.testing.assert_allclose(loaded.predict(training), model.predict(training), atol=1e-7)
-    assert len(list(folder.iterdir())) == 2
+    assert len(list(folder.iterdir())) == 3
 
 
 def test_the_longest_unused_files_make_room(folder, monkeypatch):
@@ -91,6 +91,9 @@ def test_the_longest_unused_files_make_room(folder, monkeypatch):
         os.utime(folder / name, (used, used))
     caches.make_room("features", 10)
     assert sorted(it.name for it in folder.iterdir()) == ["a", "c"]
+    assert not caches.make_room("features", 30, [folder / "a"])
+    assert caches.make_room("features", 20, [folder / "a"])
+    assert [it.name for it in folder.iterdir()] == ["a"]
 
 
 def test_folders_that_others_can_write_to_are_not_used(folder, tmp_path, monkeypatch):
