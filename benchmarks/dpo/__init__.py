@@ -1,1 +1,1 @@
-"""The DPO paper's study, and DPO beside its rivals."""
+"""The DPO paper's study, and DPO's speed."""

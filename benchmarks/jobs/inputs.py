@@ -1,4 +1,4 @@
-"""The files that the jobs work on, made once. No setting was chosen on these molecules."""
+"""The files that the jobs work on, made once."""
 
 from pathlib import Path
 

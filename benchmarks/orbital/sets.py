@@ -1,7 +1,7 @@
 """The sets that the orbital model is measured on, and their splits.
 
 Each set but the 248 aromatics has a development part, on which the model's constants were chosen.
-It is always in training, so no test molecule has had a say in any setting.
+It is always in training. docs/orbital.md names the test molecules that were in view all the same.
 """
 
 from dataclasses import replace

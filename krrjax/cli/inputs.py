@@ -85,8 +85,7 @@ def one_molecule(file: Source, reading: Reading, number: int | None) -> Molecule
 
     molecule, faults, *_ = read_some(file, choose, **reading._asdict())
     if faults:
-        name = f" ({molecule.names[0]})" * bool(molecule.names[0])
-        raise ValueError(f"molecule {number or 1}{name}: {faults[0]}.")
+        raise ValueError(f"{molecule.describe(0, first=number or 1)}: {faults[0]}.")
     return molecule
 
 

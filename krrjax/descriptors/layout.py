@@ -9,7 +9,7 @@ import numpy as np
 from krrjax.descriptors.terms import RUN, Batch, Term, block_count, term_values
 from krrjax.engine import memory
 from krrjax.engine.features import in_steps, pad_rows
-from krrjax.engine.runtime import on_cpu, tiling
+from krrjax.engine.runtime import tiling
 from krrjax.molecules.container import Molecules
 
 
@@ -63,9 +63,8 @@ class Layout:
         sizes, species = self.molecules.sizes[rows], self.species[rows]
         blocks = [block_count(term.order, species) for term in terms]
         needs = np.array([np.ones_like(sizes), sizes, sizes * -(-sizes // RUN) * RUN, *blocks]).T
-        # Room for each term's blocks, for each pair of atoms: about what small molecules fill. A
-        # card spares two programs if the default terms' values are equally long.
-        slots_of = {1: 3 / 128, 2: 2 / 64 if on_cpu() else 3 / 64, 3: 3 / 32}
+        # Room for each term's blocks, for each pair of atoms: about what small molecules fill.
+        slots_of = {1: 3 / 128, 2: tiling().pair_blocks, 3: 3 / 32}
         shares = [1 / 256, 1 / 16, 1, *(slots_of[term.order] for term in terms)]
         usual = (tiling().pairs * np.array(shares)).astype(int)
         # A molecule with too many atoms, or blocks, gets room for 4, 16 or more times as many.

@@ -33,6 +33,8 @@ class Tiling:
         products: Products of two tiles in one call of a factorisation.
         l1_block: Columns of an L1 distance tile that one inner loop covers; 0 for a card's way.
         pairs: Pairs of atoms in one batch of a descriptor.
+        pair_blocks: Room in that batch for blocks of MBTR's second term, for each pair. A card
+            spares two programs if the default terms' values are equally long.
         molecules: Places in one block of the orbital model.
         cells: Elements of Hamiltonians to work on at once; 0 for one molecule at a time.
     """
@@ -42,6 +44,7 @@ class Tiling:
     products: int
     l1_block: int
     pairs: int
+    pair_blocks: float
     molecules: int
     cells: int
 
@@ -52,10 +55,20 @@ CPU_TILING = Tiling(
     products=2,
     l1_block=128,
     pairs=2**15,
+    pair_blocks=2 / 64,
     molecules=64,
     cells=0,
 )
-GPU_TILING = Tiling(8192, (16, 4), products=1, l1_block=0, pairs=2**20, molecules=512, cells=2**21)
+GPU_TILING = Tiling(
+    8192,
+    (16, 4),
+    products=1,
+    l1_block=0,
+    pairs=2**20,
+    pair_blocks=3 / 64,
+    molecules=512,
+    cells=2**21,
+)
 
 COMPILER_OPTIONS = {
     # Products go to cuBLAS. XLA would otherwise try many variants of each program on the card,

@@ -143,10 +143,10 @@ class Molecules:
                 rows = same[start : start + step]
                 yield rows, self.offsets[rows, None] + np.arange(size)
 
-    def describe(self, index: int) -> str:
-        """How messages name a molecule, counting from 1: "molecule 3 (water)"."""
+    def describe(self, index: int, first: int = 1) -> str:
+        """How messages name a molecule, counting from `first`: "molecule 3 (water)"."""
         name = self.names[index]
-        return f"molecule {index + 1}" + (f" ({name})" if name else "")
+        return f"molecule {index + first}" + (f" ({name})" if name else "")
 
     @classmethod
     def concatenate(cls, parts: Sequence["Molecules"]) -> Self:
@@ -190,10 +190,10 @@ class Molecules:
             geometry="embedded" if embedded and all(embedded) else "supplied",
             recipe=recipe,
         )
-        for index in np.flatnonzero([atoms.pbc for atoms in frames])[:1] // 3:
+        if len(periodic := np.flatnonzero([atoms.pbc for atoms in frames]) // 3):
             raise ValueError(
-                f"{molecules.describe(index)} has a periodic cell, and krrjax models isolated "
-                "molecules. If it is one whole molecule in a box, set its pbc to False."
+                f"{molecules.describe(periodic[0])} has a periodic cell, and krrjax models "
+                "isolated molecules. If it is one whole molecule in a box, set its pbc to False."
             )
         protons = np.bincount(molecules.owners(), molecules.numbers, len(frames)).tolist()
         for index, roles in enumerate(stated):

@@ -34,8 +34,9 @@ def enable_cache() -> None:
         "jax_persistent_cache_min_compile_time_secs": 0,
     }
     if jax := sys.modules.get("jax"):
-        for name, value in settings.items() if not jax.config.jax_compilation_cache_dir else ():
-            jax.config.update(name, value)
+        if not jax.config.jax_compilation_cache_dir:
+            for name, value in settings.items():
+                jax.config.update(name, value)
     elif "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         # Commands that need no JAX should not wait for its import.
         os.environ.update({name.upper(): str(value) for name, value in settings.items()})

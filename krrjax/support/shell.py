@@ -33,8 +33,8 @@ _UsageError: Any = typer.BadParameter.__base__
 def run(app: Callable[..., Any]) -> None:
     """Run a command, and turn the failures that a user can fix into one line on stderr."""
     warnings.formatwarning = _warning_line
-    # Imports make a million objects that live to the end. Searching them for garbage, again and
-    # again and once more on exit, would take a quarter of a short command's time.
+    # Imports make many objects that live to the end. Searching them for garbage, again and
+    # again and once more on exit, would slow every short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):

@@ -24,14 +24,15 @@ def descend(objective: Objective, step: Step) -> Point:
         lost = np.isnan(point.residuals).sum() > np.isnan(step.start.residuals).sum()
         return np.inf if lost else objective.loss(point, widths)
 
+    before = loss(step.start)
     for length in _STEP_LENGTHS:
         promised = length * (2 - length) * max(step.gain, 0)
         best = None
         for point in attempts(objective, step, length):
             best = min(best or point, point, key=loss)
-            if loss(best) <= loss(step.start) - _NEARLY * promised:
+            if loss(best) <= before - _NEARLY * promised:
                 break
-        if best and loss(best) <= loss(step.start) - _ENOUGH * promised:
+        if best and loss(best) <= before - _ENOUGH * promised:
             return best
     return step.start
 

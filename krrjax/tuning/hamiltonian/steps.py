@@ -22,7 +22,7 @@ DRAWS = 32
 # The loss is quadratic in a residual, then linear, then logarithmic. Without the linear part, a
 # class of molecules that starts far off would be given up. These are in widths, widths and eV.
 _LINEAR_FROM, _FADING_FROM, _FADING_EV = 1.7, 3.0, 1.0
-# The factor with which normal noise gets its own variance back.
+# The factor with which normal noise gets roughly its own variance back.
 _USUAL_TRUST = 1.2
 _ROWS_AT_ONCE = 1024
 
