@@ -59,8 +59,11 @@ def conjugate_gradients(
     precondition: Callable[[Vectors], jax.Array],
     tol: float,
     report: Listener,
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The solutions, each λ's error, and the steps. The caller checks the residual."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """The solutions, their misfits, each λ's error, and the steps. The caller checks them.
+
+    The misfits are updated from step to step, so they gather the rounding of every step.
+    """
     targets = np.asarray(systems.targets)
     checkpoint, zeros = _Checkpoint(system, targets), np.zeros(targets.shape)
     solution, misfit = checkpoint.load(), targets
@@ -87,7 +90,7 @@ def conjugate_gradients(
         checkpoint.save(state.solution)
     report(Stepped(step, 1.0))
     checkpoint.remove()
-    return np.asarray(state.solution), errors, step
+    return *jax.device_get((state.solution, state.misfit)), errors, step
 
 
 @partial(compiled, static_argnums=2)

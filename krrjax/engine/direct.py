@@ -60,10 +60,9 @@ def solve_directly(
         out = labels == np.r_[-2, first_reporting : labels.max() + 1][:, None]
         weights, errors, missed = _at_other_lam(system, factor, blocks, y, out, lam, tol)
     del factor, blocks
-    # Cholesky's residual is about ε·‖K‖·‖α‖, and ‖K‖ ≤ n. Checking it makes every tile again,
-    # so that waits to be asked for unless it could come anywhere near the tolerance.
-    rounding = np.finfo(float).eps * (count + lam) * relative_norms(weights, y).max()
-    if 100 * rounding + missed < tol:
+    # Checking the residual makes every tile again, so that waits to be asked for unless it could
+    # come anywhere near the tolerance.
+    if system.rounding(weights, y) + missed < tol:
         return Solved(lam, weights, errors, None, 0, scores)
     system = System(system.tiles, system.kernel, lam)
     residual = true_residual(system, y, weights, report)

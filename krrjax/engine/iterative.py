@@ -44,29 +44,34 @@ def solve_iteratively(
     choosing = system.padded(np.isin(np.arange(len(features)), holdout.choosing))
     shifts = np.broadcast_to((lams - system.lam)[:, None, None, None], (*shape[:3], 1))
     systems = jax.device_put(Systems(np.broadcast_to(y, shape), kept, shifts, choosing))
+    mixed = plan.solver == "mixed"
     precondition = (
-        Nystrom(system, features, plan.rank, leading, shape[:3], report)
-        if plan.solver == "cg"
-        else _float32_factor(system, systems, tol, report)
+        _float32_factor(system, systems, tol, report, watch)
+        if mixed
+        else Nystrom(system, features, plan.rank, leading, shape[:3], report)
     )
-    solutions, scores, steps = conjugate_gradients(system, systems, precondition, tol, report)
+    solutions, found, scores, steps = conjugate_gradients(
+        system, systems, precondition, tol, report
+    )
     del precondition
     best = scores.argmin()
-    weights = solutions[best].reshape(-1, y.shape[1])
-    product = np.asarray(system.times(system.upload(weights), report, watch))
+    weights, misfits = solutions[best].reshape(-1, y.shape[1]), found[best]
+    # After a step or two, a fresh product would cost a pass over K and give the same misfits.
+    if not mixed or steps * system.rounding(solutions[best], y) > tol / 10:
+        product = np.asarray(system.times(system.upload(weights), report, watch))
+        misfits = y - (product + (lams[best] - system.lam) * weights).reshape(shape[1:])
     for tiles in system.cache.values():
         tiles.clear()
-    misfits = y - (product + (lams[best] - system.lam) * weights).reshape(shape[1:])
     residuals = relative_norms(misfits * kept[0], y * kept[0])
     system.require(plan.solver, residuals.max(), tol)
     return Solved(lams[best], weights[: len(y)], misfits[1], residuals[0].max(), steps, scores)
 
 
 def _float32_factor(
-    system: System, systems: Systems, tol: float, report: Listener
+    system: System, systems: Systems, tol: float, report: Listener, watch: Watcher
 ) -> Callable[[Vectors], jax.Array]:
     for shift in (0.0, *np.logspace(-8, -1, 8)):
-        if factor := system.factor(report, shift=shift):
+        if factor := system.factor(report, watch, shift):
             break
         report(Restarted())
     else:

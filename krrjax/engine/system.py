@@ -81,6 +81,11 @@ class System:
             report(Multiplied(1 / len(mine)))
         return self.devices.total({device: joined(parts) for device, parts in sums.items()})
 
+    def rounding(self, weights: np.ndarray, y: np.ndarray) -> float:
+        """A generous bound on what rounding adds to a relative residual: ε·‖K‖·‖α‖, as ‖K‖ ≤ n."""
+        largest = len(self.order) + np.max(self.lam)
+        return float(100 * np.finfo(float).eps * largest * relative_norms(weights, y).max())
+
     def failure(self, what: str = "K + λI is not positive definite") -> SolverError:
         return SolverError(
             f"{what}. λ = {self.lam:g} is too small for these data: the likely cause is duplicate "

@@ -88,8 +88,12 @@ class Reporter:
         self._prepared = self._passes = self._share = self._all_passes = 0.0
         self._all_prepared = self._setup
         self._first_digits: float | None = None
+        # `mixed` seldom needs a last pass to check its residual.
+        self._checks = int(job.solver == "cg")
         if self._usual:
-            self._all_passes = math.ceil(max(0.0, -math.log10(job.tol)) / self._usual) + 1
+            self._all_passes = (
+                math.ceil(max(0.0, -math.log10(job.tol)) / self._usual) + self._checks
+            )
 
     def __call__(self, event: Any) -> None:
         match event:
@@ -114,7 +118,8 @@ class Reporter:
         if self._first_digits is None:
             self._first_digits = digits
         gained = self._first_digits - digits + _GUESS_STEPS * (self._usual or 1)
-        self._all_passes = self._passes + math.ceil(digits / gained * (steps + _GUESS_STEPS)) + 1
+        to_come = math.ceil(digits / gained * (steps + _GUESS_STEPS))
+        self._all_passes = self._passes + to_come + self._checks
 
     def _work(self, prepared: float, passes: float) -> float:
         return prepared + min(passes, 1) + max(passes - 1, 0) * self._repeat
