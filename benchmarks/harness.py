@@ -8,10 +8,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -100,6 +102,13 @@ def timed(job: Callable[[], Any], warm_runs: int = 1) -> tuple[Result, Any]:
     return {"first": seconds[0], "warm": min(seconds[1:] or seconds), "peak_gib": peaks[0]}, value
 
 
+@contextmanager
+def empty_cache() -> Iterator[None]:
+    """So that xTB runs anew."""
+    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, KRRJAX_CACHE=empty):
+        yield
+
+
 def qm9_split(count: int, test: int, file: str | None = None) -> tuple[Molecules, Molecules]:
     """Training and test molecules from opposite ends of one seeded shuffle of QM9."""
     molecules = krrjax.datasets.load_compact(file) if file else krrjax.datasets.qm9()
@@ -107,8 +116,12 @@ def qm9_split(count: int, test: int, file: str | None = None) -> tuple[Molecules
         raise ValueError(
             f"{count + test:,} molecules are needed, and there are {len(molecules):,}."
         )
-    order = np.random.default_rng(0).permutation(len(molecules))
+    order = qm9_order(len(molecules))
     return molecules[order[:count]], molecules[order[len(order) - test :]]
+
+
+def qm9_order(count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(count)
 
 
 def write_frames(path: Path, frames: int) -> None:

@@ -8,18 +8,24 @@ kept in benchmarks/output/orbital/, so a run resumes. All sets but QM9 need KRRJ
 
 import argparse
 import json
-import os
 import re
-import tempfile
 import time
 import warnings
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 
 import krrjax
-from benchmarks.harness import OUTPUT, Result, hardware, isolated, markdown, publish, save
+from benchmarks.harness import (
+    OUTPUT,
+    Result,
+    empty_cache,
+    hardware,
+    isolated,
+    markdown,
+    publish,
+    save,
+)
 from benchmarks.orbital.baselines import baselines
 from benchmarks.orbital.sets import split, usable
 from krrjax.molecules.embedding import FORCE_FIELD, RELAXED
@@ -98,7 +104,7 @@ def measure_cost(file: str) -> Result:
     """Milliseconds for each molecule on all cores, after a first call has compiled."""
     model, test, found = krrjax.load(file), split("qm9", 0, 0)[1], {}
     for name, job in {"xTB": xtb_failures, "predict": model.assess}.items():
-        with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, KRRJAX_CACHE=empty):
+        with empty_cache():
             job(test[-600:])
             start = time.perf_counter()
             job(test[:_TIMED])

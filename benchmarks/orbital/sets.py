@@ -55,7 +55,10 @@ def shuffled(name: str) -> tuple[Molecules, int]:
     """A set, and how many of its first molecules are the development part."""
     file, homo, lumo, development = _FILES[name]
     molecules = krrjax.read(data_file(file))
-    molecules = with_energies(molecules, molecules.properties[homo], molecules.properties[lumo])
+    columns = molecules.properties
+    molecules = with_energies(molecules, columns[homo], columns[lumo])
+    if "system" in columns:
+        molecules.properties["system"] = columns["system"]
     molecules = molecules[molecules.sizes <= _LARGEST_DONOR] if name == "hopv" else molecules
     return molecules[np.random.default_rng(2019).permutation(len(molecules))], development
 

@@ -11,8 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import OUTPUT, markdown
-from benchmarks.paper.protocol import MODELS, OE62_TARGET, PROTOCOLS, Reproduction
+from benchmarks.paper.protocol import MODELS, PROTOCOLS, Reproduction, untuned
 from benchmarks.paper.report import report
+from benchmarks.paper.sets import TITLES
+from krrjax.engine.kernel_matrix import distance_matrix
+from krrjax.molecules.container import Molecules
 from krrjax.studies.descriptor_plots import coulomb_plot, mbtr_plot
 from krrjax.studies.diversity import compare
 from krrjax.studies.diversity_plots import composition_plot, distance_plot
@@ -20,16 +23,15 @@ from krrjax.studies.screening import histogram_plot, screen
 from krrjax.support.figures import save_figure
 from krrjax.support.files import replacing
 
-PARTS = ("qm9", "oe62", "appendix", "screening", "explore", "report")
+PARTS = (*TITLES, "appendix", "screening", "explore", "report")
 _SHORTLIST = 100
 
 
 def explore(run: Reproduction) -> None:
     """Table 1 and Figures 2 to 7."""
-    sets, targets = {"QM9": run.qm9.molecules}, {"QM9": "homo"}
-    if run.oe62:
-        sets["OE62 subset"], targets["OE62 subset"] = run.oe62.molecules, OE62_TARGET
-    comparison = compare(sets, targets, sample=run.protocol.explored)
+    titles = {"qm9": "QM9", "oe62": TITLES["oe62"], "aa": "Amino acids"}
+    sets = {title: run.study(name).molecules for name, title in titles.items() if name in run.sets}
+    comparison = compare(sets, "homo", sample=run.protocol.explored)
     # The paper draws a nitropyridine of 15 atoms; this is the first molecule as varied.
     molecule = next(one for one in sets["QM9"] if one.sizes[0] == 15 and len(set(one.numbers)) > 3)
     figures = {
@@ -42,6 +44,23 @@ def explore(run: Reproduction) -> None:
         save_figure(figure, run.folder / f"{name}.png")
     header, *rows = comparison.table()
     (run.folder / "sets.md").write_text(markdown(header, rows), encoding="utf-8")
+    if "aa" in run.sets:
+        (run.folder / "clusters.md").write_text(clusters(sets["Amino acids"]), encoding="utf-8")
+
+
+def clusters(molecules: Molecules) -> str:
+    """Whether distances between amino acids follow the cation, or the amino acid itself."""
+    systems = molecules.properties["system"].tolist()
+    # A system is named by its amino acid in three letters, then its cation.
+    kinds = [np.array([it[3:] for it in systems]), np.array([it[:3] for it in systems])]
+    others, rows = np.array(systems)[:, None] != np.array(systems), []
+    for key in ("coulomb", "paper", "mbtr"):
+        features = untuned(key).descriptor.fit(molecules).features(molecules, 2)
+        nearest = np.where(others, distance_matrix(features, 2), np.inf).argmin(axis=1)
+        rows.append([MODELS[key], *(f"{np.mean(it[nearest] == it):.0%}" for it in kinds)])
+    chance = (f"{(it[:, None] == it)[others].mean():.0%}" for it in kinds)
+    header = ["Nearest molecule of another system", "Same cation", "Same amino acid"]
+    return markdown(header, [*rows, ["By chance", *chance]])
 
 
 def screen_isomers(run: Reproduction) -> None:
@@ -51,11 +70,10 @@ def screen_isomers(run: Reproduction) -> None:
     model, training, isomers, saved = job
     if saved.with_suffix(".md").exists():
         return
-    found = screen(
-        run.qm9.fit(model, training), run.qm9.molecules[isomers], window=(-np.inf, np.inf)
-    )
+    qm9 = run.study("qm9")
+    found = screen(qm9.fit(model, training), qm9.molecules[isomers], window=(-np.inf, np.inf))
     listed = found.shortlist
-    predicted, reference = listed.values[:, 0], run.qm9.y[isomers][listed.rows]
+    predicted, reference = listed.values[:, 0], qm9.y[isomers][listed.rows]
     top = min(_SHORTLIST, len(reference) // 4)
     highest = np.arange(len(predicted))[-top:]
     caught = np.isin(np.argsort(reference)[-top:], highest).sum()
@@ -91,13 +109,11 @@ def main(arguments: list[str] | None = None) -> None:
     parts, folder = given.parts or PARTS, given.output / given.protocol
     folder.mkdir(parents=True, exist_ok=True)
     run = Reproduction(given.protocol, folder, False, given.sizes, given.repeats)
-    if "qm9" in parts:
-        run.curves(run.qm9, given.models)
-    if "oe62" in parts:
-        if run.oe62:
-            run.curves(run.oe62, given.models)
+    for name in (part for part in parts if part in TITLES):
+        if name in run.sets:
+            run.curves(name, given.models)
         else:
-            print("OE62 is not run: set KRRJAX_DATA to the folder of outside data.")
+            print(f"{name} is not run: set KRRJAX_DATA to the folder of outside data.")
     if "appendix" in parts:
         run.appendix()
     if "screening" in parts:

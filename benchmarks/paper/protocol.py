@@ -1,14 +1,14 @@
-"""The data, splits and models with which the study of Stuke et al. (2019) is repeated."""
+"""The sizes, repeats and models with which the study of Stuke et al. (2019) is repeated."""
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import krrjax
+from benchmarks.paper.sets import study_of
 from krrjax.molecules.container import Molecules
 from krrjax.studies.curves import SEARCH_LIMIT, Curve, learning_curves
 from krrjax.studies.points import Point, Study, with_fixed_rho
@@ -19,8 +19,6 @@ MODELS = {
     "mbtr": "MBTR()",
     "orbital": "Orbital model",
 }
-OE62_FILE = "oe62/oe62_gw_chnof.extxyz.gz"
-OE62_TARGET = "homo_gw_eV"
 # The search for ρ is saved as a point, which needs a few molecules to be scored on.
 _SEARCH_TEST = 10
 
@@ -33,31 +31,33 @@ class Plan(NamedTuple):
 
 
 class Protocol(NamedTuple):
-    qm9: Plan
-    oe62: Plan
+    plans: dict[str, Plan]
     appendix_sizes: tuple[int, ...]
     screening_size: int
     explored: int
 
 
 _SIZES = (1000, 2000, 4000, 8000, 16_000, 32_000)
-_OE62_SIZES = (250, 500, 1000, 2000)
+
+
+def _outside_plans(repeats: int) -> dict[str, Plan]:
+    """For the sets under KRRJAX_DATA. Amino acids repeat more, as their test sets are small."""
+    amino_acids = Plan(25, dict.fromkeys((35, 70, 140), max(5, repeats)))
+    return {
+        "oe62": Plan(389, dict.fromkeys((250, 500, 1000, 2000), repeats)),
+        "aa": amino_acids,
+        "aa-systems": amino_acids,
+        "pbe": Plan(200, dict.fromkeys((200, 400, 800), repeats)),
+    }
+
+
+_REDUCED = Plan(10_000, {size: 3 if size <= 8000 else 1 for size in _SIZES})
+_FULL = Plan(10_000, dict.fromkeys(_SIZES, 10))
+_TINY = dict.fromkeys(_outside_plans(1), Plan(10, {20: 2, 40: 1}))
 PROTOCOLS = {
-    "reduced": Protocol(
-        Plan(10_000, {size: 10 if size <= 2000 else 1 for size in _SIZES}),
-        Plan(389, dict.fromkeys(_OE62_SIZES, 3)),
-        _SIZES[:3],
-        8000,
-        1000,
-    ),
-    "full": Protocol(
-        Plan(10_000, dict.fromkeys(_SIZES, 10)),
-        Plan(389, dict.fromkeys(_OE62_SIZES, 10)),
-        _SIZES,
-        32_000,
-        3000,
-    ),
-    "smoke": Protocol(Plan(60, {60: 2, 120: 1}), Plan(20, {30: 2, 60: 1}), (60, 120), 120, 80),
+    "reduced": Protocol({"qm9": _REDUCED, **_outside_plans(3)}, _SIZES[:3], 8000, 1000),
+    "full": Protocol({"qm9": _FULL, **_outside_plans(10)}, _SIZES, 32_000, 3000),
+    "smoke": Protocol({"qm9": Plan(60, {60: 2, 120: 1}), **_TINY}, (60, 120), 120, 80),
 }
 
 
@@ -73,30 +73,27 @@ class Reproduction:
     saved_only: bool
     sizes: list[int] | None = None
     most_repeats: int | None = None
+    _studies: dict[str, Study] = field(default_factory=dict)
 
     @property
     def protocol(self) -> Protocol:
         return PROTOCOLS[self.name]
 
-    @cached_property
-    def qm9(self) -> Study:
-        smoke = self.name == "smoke"
-        molecules = krrjax.datasets.qm9_sample() if smoke else krrjax.datasets.qm9()
-        return self._study(molecules, "homo", self.protocol.qm9)
+    @property
+    def sets(self) -> list[str]:
+        """The sets at hand: QM9 alone without the folder of outside data."""
+        return list(self.protocol.plans) if os.environ.get("KRRJAX_DATA") else ["qm9"]
 
-    @cached_property
-    def oe62(self) -> Study | None:
-        """None without the folder of outside data."""
-        if not os.environ.get("KRRJAX_DATA"):
-            return None
-        molecules = krrjax.read(Path(os.environ["KRRJAX_DATA"]) / OE62_FILE, unit="eV")
-        molecules = molecules[:200] if self.name == "smoke" else molecules
-        return self._study(molecules, OE62_TARGET, self.protocol.oe62)
+    def study(self, name: str) -> Study:
+        if name not in self._studies:
+            test_size, folder = self.protocol.plans[name].test_size, self.folder / "points"
+            self._studies[name] = study_of(name, test_size, folder, sample=self.name == "smoke")
+        return self._studies[name]
 
-    def curves(self, study: Study, keys: list[str]) -> dict[str, Curve]:
-        """The learning curves of some of `MODELS`, on `qm9` or `oe62`."""
-        models = {MODELS[key]: self.model(study, key) for key in keys}
-        return self._run(study, models, self._plan(study).repeats)
+    def curves(self, name: str, keys: list[str]) -> dict[str, Curve]:
+        """The learning curves of some of `MODELS`, on one of `sets`."""
+        models = {MODELS[key]: self.model(name, key) for key in keys}
+        return self._run(self.study(name), models, self.protocol.plans[name].repeats)
 
     def appendix(self) -> dict[str, Curve]:
         """Both kernels on both descriptors, and the paper's MBTR with three choices of terms."""
@@ -109,18 +106,18 @@ class Reproduction:
             ("MBTR [1, 2, 3], Gaussian", "paper", "auto", (1, 2, 3)),
             ("MBTR [2, 3], Laplacian", "paper", "laplacian", (2, 3)),
         ]:
-            models[title] = model = self.model(self.qm9, key)
+            models[title] = model = self.model("qm9", key)
             if model is not None:
                 model.set_params(kernel=kernel)
             if model is not None and terms:
                 model.descriptor.set_params(terms=terms)
                 widths = model.descriptor.widths()
                 model.rhos = {name: one for name, one in model.rhos.items() if name in widths}
-        return self._run(self.qm9, models, dict.fromkeys(self.protocol.appendix_sizes, 1))
+        return self._run(self.study("qm9"), models, dict.fromkeys(self.protocol.appendix_sizes, 1))
 
     def screening(self) -> tuple[Any, np.ndarray, np.ndarray, Path] | None:
         """The model, its training rows, QM9's C7H10O2 isomers, and where results are saved."""
-        study, model = self.qm9, self.model(self.qm9, "mbtr")
+        study, model = self.study("qm9"), self.model("qm9", "mbtr")
         if model is None:
             return None
         isomer = _has_formula(study.molecules, {6: 7, 1: 10, 8: 2})
@@ -131,24 +128,26 @@ class Reproduction:
         assert path is not None
         return model, training, isomers, path
 
-    def model(self, study: Study, key: str) -> Any:
+    def model(self, name: str, key: str) -> Any:
         """One of `MODELS`; None if it waits for a search of ρ that is not saved."""
-        model = _untuned(key)
+        model = untuned(key)
         if self.name == "full" and key == "paper":
             grid = np.logspace(-4, -1, 10).tolist()
             return model.set_params(rhos={"rho2": grid, "rho3": grid})
-        if self.name == "full" or key in ("coulomb", "orbital"):
+        # The small sets have no molecules to spare for a search, so their models tune themselves.
+        if self.name == "full" or key in ("coulomb", "orbital") or name not in ("qm9", "oe62"):
             return model
-        search = self.rho_search(study, key)
+        search = self.rho_search(name, key)
         return search and with_fixed_rho(model, search.rho)
 
-    def rho_search(self, study: Study, key: str) -> Point | None:
+    def rho_search(self, name: str, key: str) -> Point | None:
         """3 × 3 values of ρ round the defaults, on molecules that no repeat tests on.
 
         A self-tuning fit gives σ and the range of λ. With those stated, the search takes every
         molecule, where self-tuning would take a subset too small to tell the values apart.
         """
-        model, plan = _untuned(key).set_params(rhos={}), self._plan(study)
+        model = untuned(key).set_params(rhos={})
+        study, plan = self.study(name), self.protocol.plans[name]
         spare, _ = study.splits.rows(study.splits.capacity, 0)
         for repeat in range(max(plan.repeats.values())):
             spare = spare[~np.isin(spare, study.splits.rows(min(plan.repeats), repeat)[1])]
@@ -157,16 +156,9 @@ class Reproduction:
         tuned = obtain(model, training, spare[-_SEARCH_TEST:])
         if tuned is None or tuned.search is None:
             return None
-        rhos = {name: [rho / 1.5, rho, rho * 1.5] for name, rho in tuned.rho.items()}
+        rhos = {term: [rho / 1.5, rho, rho * 1.5] for term, rho in tuned.rho.items()}
         model.set_params(rhos=rhos, sigmas=[tuned.sigma], lams=tuned.search.lams)
         return obtain(model, training, spare[-_SEARCH_TEST:])
-
-    def _plan(self, study: Study) -> Plan:
-        return self.protocol.qm9 if study is self.qm9 else self.protocol.oe62
-
-    def _study(self, molecules: Molecules, target: str, plan: Plan) -> Study:
-        y, folder = molecules.properties[target], self.folder / "points"
-        return Study(molecules, y, test_size=plan.test_size, split_copies=True, folder=folder)
 
     def _run(
         self, study: Study, models: dict[str, Any], repeats: dict[int, int]
@@ -188,7 +180,7 @@ class Reproduction:
         return {name: found.get(name, Curve()) for name in models}
 
 
-def _untuned(key: str) -> Any:
+def untuned(key: str) -> Any:
     if key == "orbital":
         return krrjax.OrbitalModel(orbital="homo")
     descriptors = {"coulomb": krrjax.CoulombMatrix, "paper": krrjax.MBTR.paper, "mbtr": krrjax.MBTR}

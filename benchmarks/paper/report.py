@@ -1,5 +1,6 @@
 """The tables and images of the reproduction, from saved results alone."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,27 +8,29 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from benchmarks.harness import markdown
+from benchmarks.harness import OUTPUT, markdown
 from benchmarks.paper.protocol import MODELS, Reproduction
-from krrjax.studies.curve_plots import curve_plot, draw_curves, search_plot
+from benchmarks.paper.sets import TITLES
+from krrjax.studies.curve_plots import draw_curves, search_plot
 from krrjax.studies.curves import SCORES, Curve
 from krrjax.support.figures import COLOURS, panels, save_figure
 
 MISSING = "not measured"
-# Table 2 of Stuke et al. (2019) for QM9: MAE, RMSE and R² at 32,000 molecules, on PBE labels.
-PAPER_SIZE = 32_000
-PAPER = {
-    "Coulomb matrix": ("0.151 ± 0.001", "0.207 ± 0.003", "0.845 ± 0.004"),
-    "MBTR": ("0.086 ± 0.001", "0.118 ± 0.002", "0.950 ± 0.002"),
+# Labels and the MAE in eV of QM9's HOMO. The first two are from Table 2 of Stuke et al. (2019).
+PUBLISHED = {
+    "Paper: Coulomb matrix (PBE)": (32_000, 0.151),
+    "Paper: MBTR (PBE)": (32_000, 0.086),
+    "GotenNet, a network with no xTB": (110_000, 0.0134),
 }
+# `python -m benchmarks orbital` leaves it.
+_LARGEST_ORBITAL_FIT = OUTPUT / "orbital" / "qm9-homo-110-000.json"
 
 
 def report(run: Reproduction, images: Path) -> str:
     """Draw the manual's images into `images`, and give the tables as Markdown."""
     protocol = run.protocol
-    qm9 = run.curves(run.qm9, list(MODELS))
-    oe62 = run.curves(run.oe62, list(MODELS)) if run.oe62 else {}
-    appendix = run.appendix()
+    found = {name: run.curves(name, list(MODELS)) for name in run.sets}
+    qm9, appendix = found["qm9"], run.appendix()
     job = run.screening()
     screened = job[-1] if job else run.folder / "screening"
     if _has_points(qm9):
@@ -38,7 +41,7 @@ def report(run: Reproduction, images: Path) -> str:
             if curve.sizes and (search := next(iter(curve.points[curve.sizes[-1]].values())).search)
         }
         save_figure(search_plot(searches), run.folder / "search.png")
-    others = {"OE62 subset, G₀W₀ HOMO": oe62, "QM9: kernels and MBTR terms": appendix}
+    others = {TITLES[name]: curves for name, curves in found.items() if name != "qm9"}
     if drawn := {title: curves for title, curves in others.items() if _has_points(curves)}:
         save_figure(_side_by_side(drawn), run.folder / "other-curves.png")
     sources = {
@@ -55,24 +58,34 @@ def report(run: Reproduction, images: Path) -> str:
                 small = image.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
                 small.save(images / f"study-{name}.png", optimize=True)
     sections = {
-        "Table 2": _table_2(qm9, max(protocol.qm9.repeats)),
-        "QM9: MAE in eV (repeats)": _by_size(qm9, list(protocol.qm9.repeats)),
-        "OE62 subset: MAE in eV (repeats)": _by_size(oe62, list(protocol.oe62.repeats)),
+        "Table 2": _table_2(found),
+        **{
+            f"{TITLES[name]}: MAE in eV (repeats)": _by_size(
+                curves, [*protocol.plans[name].repeats]
+            )
+            for name, curves in found.items()
+        },
         "Appendix B: MAE in eV (repeats)": _by_size(appendix, list(protocol.appendix_sizes)),
-        "Settings at the largest size": _settings({"QM9": qm9, "OE62 subset": oe62}),
+        "Settings at the largest size": _settings({TITLES[it]: found[it] for it in found}),
         "Screening": _saved_text(screened.with_suffix(".md")),
         "The sets": _saved_text(run.folder / "sets.md"),
+        "Distances between amino acids": _saved_text(run.folder / "clusters.md"),
     }
     return "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items())
 
 
-def _table_2(curves: Mapping[str, Curve], size: int) -> str:
-    rows = [[f"Paper: {name}", f"{PAPER_SIZE:,}", "10", *cells] for name, cells in PAPER.items()]
-    for name, curve in curves.items():
-        found = curve.points.get(size, {})
-        cells = [str(curve.score(size, score)) if found else MISSING for score in SCORES]
-        rows.append([f"Ours: {name}", f"{size:,}", str(len(found)), *cells])
-    return markdown(["Model", "Training", "Repeats", "MAE (eV)", "RMSE (eV)", "R²"], rows)
+def _table_2(sets: Mapping[str, Mapping[str, Curve]]) -> str:
+    """Each curve's scores at its largest size."""
+    rows = []
+    for name, curves in sets.items():
+        for model, curve in curves.items():
+            for size in curve.sizes[-1:]:
+                scores = (str(curve.score(size, score)) for score in SCORES)
+                rows.append(
+                    [TITLES[name], model, f"{size:,}", str(len(curve.points[size])), *scores]
+                )
+    header = ["Set", "Model", "Training", "Repeats", "MAE (eV)", "RMSE (eV)", "R²"]
+    return markdown(header, rows) if rows else MISSING
 
 
 def _by_size(curves: Mapping[str, Curve], sizes: list[int]) -> str:
@@ -99,21 +112,31 @@ def _settings(sets: Mapping[str, Mapping[str, Curve]]) -> str:
 
 
 def _qm9_plot(curves: Mapping[str, Curve]) -> Figure:
-    figure = curve_plot(curves, "eV", ("mae", "r2"))
-    for panel, column in zip(figure.axes, (0, 2), strict=True):
-        values = [float(cells[column].split()[0]) for cells in PAPER.values()]
-        panel.scatter([PAPER_SIZE] * 2, values, 260, COLOURS[:2], marker="*", alpha=0.5, ec="k")
-    figure.suptitle("QM9 HOMO, B3LYP. Stars: the paper's figures, on narrower PBE labels", size=11)
+    figure, (panel,) = panels(1)
+    figure.set_size_inches(8.2, 4.2)
+    stars = zip(PUBLISHED.items(), (*COLOURS[:2], "black"), strict=True)
+    for (name, point), colour in stars:
+        panel.scatter(*point, 150, colour, marker="*", label=name)
+    if _LARGEST_ORBITAL_FIT.exists():
+        (mae,) = json.loads(_LARGEST_ORBITAL_FIT.read_text())["model"]
+        label = "Orbital model, another split"
+        panel.scatter(110_000, mae, 30, "white", marker="D", ec=COLOURS[3], label=label)
+    draw_curves(panel, curves, "mae", "eV")
+    ticks = (1000, 4000, 16_000, 32_000, 110_000)
+    panel.set_xticks(ticks, [f"{size:,}" for size in ticks])
+    panel.set_title("QM9's HOMO, B3LYP")
+    figure.legend(loc="outside right center", frameon=False, fontsize=9)
     return figure
 
 
 def _side_by_side(sets: Mapping[str, Mapping[str, Curve]]) -> Figure:
-    figure, axes = panels(len(sets))
-    figure.set_size_inches(4.6 * len(sets), 5.4)
-    for panel, (title, curves) in zip(axes, sets.items(), strict=True):
+    figure, axes = panels(2, rows=-(-len(sets) // 2))
+    for panel, (title, curves) in zip(axes, sets.items(), strict=False):
         draw_curves(panel, curves, "mae", "eV")
         panel.set_title(title)
-        panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), frameon=False, fontsize=9)
+    handles = axes[0].get_legend_handles_labels()[0]
+    names = [name for name, curve in next(iter(sets.values())).items() if curve.sizes]
+    figure.legend(handles, names, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 

@@ -42,9 +42,13 @@ class Splits:
     def rows(self, size: int, repeat: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the training molecules, shape (size,), and of the test molecules."""
         (size,) = self.sizes([size])
-        shuffled = np.random.default_rng(repeat).permutation(self.groups.max() + 1)
-        order = np.argsort(np.argsort(shuffled)[self.groups], kind="stable")
+        order = self.order(repeat)
         return order[:size], order[-self.test_size :]
+
+    def order(self, seed: int) -> np.ndarray:
+        """All positions, shuffled group by group."""
+        shuffled = np.random.default_rng(seed).permutation(self.groups.max() + 1)
+        return np.argsort(np.argsort(shuffled)[self.groups], kind="stable")
 
     def sizes(self, wanted: Iterable[int] | None = None) -> list[int]:
         """`wanted`, checked and rising. Default: up to six that double to 32,000 or what fits."""
