@@ -10,7 +10,6 @@ from krrjax.cli.options import (
     DataFile,
     ModelPath,
     NameColumn,
-    Reading,
     SmilesColumn,
     check_structures_format,
     given_paths,
@@ -45,11 +44,11 @@ def suggest(
     from krrjax.molecules.reading import read_some
     from krrjax.molecules.writing import write_xyz
     from krrjax.studies import suggesting
-    from krrjax.support.tables import csv_writer
+    from krrjax.support.tables import Columns, csv_writer
 
     bundle = load_predictor(model)
-    reading = Reading(None, None, charge, smiles_column, name_column)
-    candidates, faults, pool, total = read_some(file, suggesting.pool_of, **reading._asdict())
+    columns = Columns(smiles_column, name_column)
+    candidates, faults, pool, total = read_some(file, suggesting.pool_of, charge, columns)
     if faults:
         note(f"{len(faults):,} cannot be read. The first: {faults[min(faults)]}.")
     if total > len(pool):

@@ -93,13 +93,12 @@ def read_batches(
 
 
 def read_some(
-    path: Any, choose: Callable[[int], Any], *, charge: int | None = None, **options: Any
+    path: Any, choose: Callable[[int], Any], charge: int | None, columns: Columns
 ) -> tuple[Molecules, Faults, np.ndarray, int]:
     """`read_each` without labels, for the positions that `choose` picks from the count of all.
 
     No other SMILES is embedded. It gives those positions and that count too.
     """
-    columns = Columns(options.get("smiles_column"), options.get("name_column"))
     found = list(all_records(path, None, columns))
     rows = np.asarray(choose(len(found)))
     molecules, faults = _assembled([found[row] for row in rows], charge, False)
