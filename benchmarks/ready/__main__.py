@@ -80,7 +80,7 @@ def alone() -> str:
 
     rows = []
     for title, molecules, shifted in [
-        ("Own labels, new scaffolds, their geometries", sets.own()["test"], False),
+        ("The project's B3LYP set: new ring systems, supplied geometries", sets.own()["test"], False),
         ("PubChemQC from SMILES", unseen(sets.pubchem("test")), True),
         ("Cyano aromatics from SMILES", unseen(cyano()), True),
     ]:
@@ -91,7 +91,7 @@ def alone() -> str:
             others = sets.pubchem("calibration") if title.startswith("Pub") else molecules
             offsets = np.nanmedian(energies(others) - ready().assess(others).values, axis=0)[:2]
             errors -= [*offsets, offsets[1] - offsets[0]]
-            title += f", less {offsets[0]:+.2f} / {offsets[1]:+.2f}"
+            title += f", shifted by {offsets[0]:+.2f} / {offsets[1]:+.2f}"
         columns = (errors, found.statuses() == "ok", found.high - found.values)
         parts = _parts(molecules, by_element=not shifted) if not title.startswith("Cy") else ()
         for name, chosen in [(title, kept), *parts]:
