@@ -80,7 +80,11 @@ def alone() -> str:
 
     rows = []
     for title, molecules, shifted in [
-        ("The project's B3LYP set: new ring systems, supplied geometries", sets.own()["test"], False),
+        (
+            "The project's B3LYP set: new ring systems, supplied geometries",
+            sets.own()["test"],
+            False,
+        ),
         ("PubChemQC from SMILES", unseen(sets.pubchem("test")), True),
         ("Cyano aromatics from SMILES", unseen(cyano()), True),
     ]:

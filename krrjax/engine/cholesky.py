@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
+from krrjax.engine import memory
 from krrjax.engine.distances import outer_sum
 from krrjax.engine.runtime import compiled, in_parallel, matmul, tile_workers, tiling
 
@@ -125,6 +126,12 @@ def factorise(
         rows[j].append(diagonal)
         below = [i for i in range(j + 1, len(starts)) if starts[i] <= j]
         list(in_parallel(partial(below_diagonal, j=j), below, workers))
+        # Float64 tiles that passed through leave holes, which would add a third to the memory.
+        if (
+            float32_shift is not None
+            and 2 * (len(starts) * len(diagonal)) ** 2 > memory.LARGE_BYTES
+        ):
+            memory.give_back()
         finished_column(j)
     return Factor(rows)
 

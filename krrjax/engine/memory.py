@@ -1,8 +1,11 @@
-"""How much memory is free, and the refusal of a job that needs more."""
+"""How much memory is free, giving it back, and the refusal of a job that needs more."""
 
 import ctypes
 import os
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,8 @@ from krrjax.engine.runtime import NotEnoughMemoryError, default_device, on_cpu
 GIB = 2**30
 # Compiled programs, tiles in flight and the allocator's slack.
 WORKSPACE_BYTES = GIB // 4
+# Memory that is given back is slow to take again, so smaller jobs keep theirs.
+LARGE_BYTES = GIB
 
 _PROC = Path("/proc")
 _CGROUP = Path("/sys/fs/cgroup")
@@ -61,6 +66,23 @@ def triangle_bytes(count: int, tile: int, item_bytes: int = 8) -> int:
     """The size of one triangle of tiles of a `count` × `count` matrix."""
     side = -(-count // tile)
     return side * (side + 1) // 2 * tile * tile * item_bytes
+
+
+def give_back() -> None:
+    """Return freed tiles to the system. glibc keeps them, and they would count as in use."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+@contextmanager
+def given_back() -> Iterator[None]:
+    """A decorator for a job that may be large, so that the next one finds its memory free."""
+    before = _machine_bytes()
+    try:
+        yield
+    finally:
+        if before - _machine_bytes() > LARGE_BYTES:
+            give_back()
 
 
 def _card_bytes(device: Any) -> float:

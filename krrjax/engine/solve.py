@@ -59,6 +59,7 @@ class Solver(NamedTuple):
         extra = widest * min(len(features) // size, 1 + HELD_OUT_ROWS // size)
         return plan_solve(len(features), features.tile_bytes(size) + extra, self.name)
 
+    @memory.given_back()
     @float64()
     def solve(
         self,

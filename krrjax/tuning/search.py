@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from krrjax.descriptors.base import Descriptor
+from krrjax.engine.memory import given_back
 from krrjax.support.progress import progress
 from krrjax.tuning.folds import Splitter
 from krrjax.tuning.problem import Choice, Grid, Problem, Widths, seen_rows, unseen_rows
@@ -63,6 +64,7 @@ class Search(NamedTuple):
     rhos: Mapping[str, list[float]] | None = None
     start: Choice | None = None
 
+    @given_back()
     def tune(self, problem: Problem) -> Choice:
         if self.start:
             problem = problem.described_by(self.start.descriptor)._replace(unseen=self.start.unseen)

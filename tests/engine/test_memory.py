@@ -1,3 +1,6 @@
+import platform
+import subprocess
+import sys
 import tracemalloc
 from types import SimpleNamespace
 
@@ -132,3 +135,24 @@ def test_prediction_holds_little_beyond_its_answers():
         tracemalloc.stop()
     # The queries take 16 MB, and their kernel matrix would take 10 MB.
     assert peak < 3e6
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is asked to give back")
+def test_a_large_fit_gives_its_matrix_back():
+    script = """
+import re, numpy as np, krrjax
+from krrjax.engine import memory
+
+def resident():
+    return 1024 * int(re.search(r"RssAnon:\\s+(\\d+)", open("/proc/self/status").read())[1])
+
+# As if this process were alone on the machine, and its fit a large one.
+memory._machine_bytes, memory.LARGE_BYTES = lambda: 2**34 - resident(), 2**24
+X = np.random.default_rng(0).normal(size=(8192, 3))
+krrjax.KernelRidge(sigma=1.0, lam=0.1).fit(X[:2500], X[:2500, 0])
+before = resident()
+model = krrjax.KernelRidge(sigma=1.0, lam=0.1).fit(X, X[:, 0])
+print((resident() - before) / model.matrix_bytes_)
+"""
+    kept = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
+    assert float(kept) < 0.4
