@@ -1,6 +1,6 @@
 """DPO descriptors against RDKit's parser, a fit against Sympy, and the error on COMPAS-1D.
 
-Run `python -m benchmarks.dpo.speed` with `KRRJAX_DATA` set to a folder that holds
+Run `python -m benchmarks dpo.speed` with `KRRJAX_DATA` set to a folder that holds
 `dpo/total_dataset.csv` and `compas/compas-1D_cam-b3lyp_aug-cc-pvdz.csv`. Needs the extra `bench`.
 """
 

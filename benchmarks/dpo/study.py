@@ -1,6 +1,6 @@
 """The study of Nguyen et al., repeated: splits, Table 1, learning rates and training sizes.
 
-Run `python -m benchmarks.dpo.study`. It prints Markdown tables and writes them with the plots.
+Run `python -m benchmarks dpo.study`. It prints Markdown tables and writes them with the plots.
 """
 
 import argparse

@@ -1,1 +1,1 @@
-"""The GPU targets, and sweeps of the sizes that set GPU defaults: `python -m benchmarks.gpu`."""
+"""The GPU targets, and sweeps of the sizes that set GPU defaults: `python -m benchmarks gpu`."""

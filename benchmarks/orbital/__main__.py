@@ -1,6 +1,6 @@
 """The orbital model's errors beside two baselines, with the time and memory of its fits.
 
-    python -m benchmarks.orbital --only "QM9, HOMO, 1,000" HOPV15
+    python -m benchmarks orbital --only "QM9, HOMO, 1,000" HOPV15
 
 Each row runs in a process of its own, with xTB's results already in the cache. A finished row is
 kept in benchmarks/output/orbital/, so a run resumes. All sets but QM9 need KRRJAX_DATA.

@@ -1,6 +1,6 @@
 """Repeat the study of Stuke et al. (2019), in parts that resume from saved points.
 
-`python -m benchmarks.paper` runs every part. `report` fits nothing: it prints Markdown
+`python -m benchmarks paper` runs every part. `report` fits nothing: it prints Markdown
 tables and draws the images from what the other parts saved.
 """
 

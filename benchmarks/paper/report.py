@@ -116,11 +116,11 @@ def _qm9_plot(curves: Mapping[str, Curve]) -> Figure:
     figure.set_size_inches(8.2, 4.2)
     stars = zip(PUBLISHED.items(), (*COLOURS[:2], "black"), strict=True)
     for (name, point), colour in stars:
-        panel.scatter(*point, 150, colour, marker="*", label=name)
+        panel.scatter(*point, 150, colour, marker="*", label=name, zorder=1.8)
     if _LARGEST_ORBITAL_FIT.exists():
         (mae,) = json.loads(_LARGEST_ORBITAL_FIT.read_text())["model"]
         label = "Orbital model, another split"
-        panel.scatter(110_000, mae, 30, "white", marker="D", ec=COLOURS[3], label=label)
+        panel.scatter(110_000, mae, 30, "white", marker="D", ec=COLOURS[3], label=label, zorder=2)
     draw_curves(panel, curves, "mae", "eV")
     ticks = (1000, 4000, 16_000, 32_000, 110_000)
     panel.set_xticks(ticks, [f"{size:,}" for size in ticks])

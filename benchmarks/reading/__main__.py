@@ -1,6 +1,6 @@
 """Reading 130,000 XYZ frames against ASE, grouping them, and reading 1,000 Gaussian logs.
 
-Run `python -m benchmarks.reading`. The frames are the packaged QM9 sample, repeated. The logs are
+Run `python -m benchmarks reading`. The frames are the packaged QM9 sample, repeated. The logs are
 copies of `outputs/gaussian16_opt.out` under `KRRJAX_DATA`, or of the file given with `--log`.
 """
 

@@ -1,6 +1,6 @@
 """The ready model on molecules that it has never seen: alone, as a prior, and choosing labels.
 
-    python -m benchmarks.ready --only alone adapted
+    python -m benchmarks ready --only alone adapted
 
 Finished parts are kept in benchmarks/output/ready/, so a run resumes. It needs KRRJAX_DATA.
 """

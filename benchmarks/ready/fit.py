@@ -1,6 +1,6 @@
 """Fit the ready model again, and replace the one in the package.
 
-    python -m benchmarks.ready.fit
+    python -m benchmarks ready.fit
 
 It needs KRRJAX_DATA and the extra qm9, and not PySCF.
 """

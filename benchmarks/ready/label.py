@@ -1,6 +1,6 @@
 """Compute B3LYP/6-31G(d) orbital energies with PySCF, on one core.
 
-    pip install pyscf && nice python -m benchmarks.ready.label --count 1725
+    pip install pyscf && nice python -m benchmarks ready.label --count 1725
 
 Each result is kept in benchmarks/output/ready/ at once, so a run resumes. At the end, all are
 written to labels.extxyz.gz beside this file. PySCF's own OpenBLAS may not know a recent processor:

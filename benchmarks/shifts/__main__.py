@@ -1,6 +1,6 @@
 """Do the predictions that stay `ok` keep their coverage when the molecules change?
 
-It needs `KRRJAX_DATA`, and the extras `qm9` and `xtb`: `python -m benchmarks.shifts`.
+It needs `KRRJAX_DATA`, and the extras `qm9` and `xtb`: `python -m benchmarks shifts`.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """What a user of the commands gets: the cost of embedding, peak memory, and interval quality.
 
-Run `python -m benchmarks.workflow geometry memory intervals`, or any of the three.
+Run `python -m benchmarks workflow geometry memory intervals`, or any of the three.
 """
 
 import argparse
@@ -52,7 +52,7 @@ def geometry(train: int, test: int) -> None:
             for kind in tested_on:
                 # Relabelling the geometry gets a mix past the model, which would not allow it.
                 queries = replace(tests[kind][held_out], geometry=molecules.geometry)
-                errors = np.abs(model.predict_each(queries, None).values - homo[train:][held_out])
+                errors = np.abs(model.assess(queries, None).values - homo[train:][held_out])
                 mix = "" if tests[kind].geometry == molecules.geometry else " (not allowed)"
                 print(
                     f"{name}, trained on {trained_on}, tested on {kind}{mix}: MAE "
@@ -104,7 +104,7 @@ def intervals(train: int, test: int) -> None:
     order = np.random.default_rng(0).permutation(len(qm9))
     training, held_out = qm9[order[:train]], qm9[order[-test:]]
     for name, model in tuned_models().items():
-        found = model.fit(training, training.properties["homo"]).predict_each(held_out, 0.9)
+        found = model.fit(training, training.properties["homo"]).assess(held_out, 0.9)
         rows = np.delete(np.arange(test), list(found.faults))
         errors = np.abs(found.values - held_out.properties["homo"])[rows]
         reach = (found.high - found.values)[rows]
