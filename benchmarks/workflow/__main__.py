@@ -1,12 +1,13 @@
-"""What a user of the commands gets: the cost of embedding, peak memory, and interval quality.
+"""What embedding costs, a prediction's memory, the quality of intervals, and learned weights.
 
-Run `python -m benchmarks workflow geometry memory intervals`, or any of the three.
+Run `python -m benchmarks workflow geometry memory intervals weights`, or any of the four.
 """
 
 import argparse
 import sys
 import time
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -117,9 +118,19 @@ def intervals(train: int, test: int) -> None:
         )
 
 
+def weights() -> None:
+    """What `learn_weights` gains, on the last 2,000 molecules of the packaged sample."""
+    sample = krrjax.datasets.qm9_sample()
+    homo = sample.properties["homo"]
+    for size, learn in product((1000, 4000), (False, True)):
+        model = krrjax.KernelRidgeCV(learn_weights=learn).fit(sample[:size], homo[:size])
+        error = np.abs(model.assess(sample[-2000:], None).values - homo[-2000:]).mean()
+        print(f"{size:,} molecules, learn_weights={learn}: MAE {error:.3f} eV", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=["geometry", "memory", "intervals"])
+    parser.add_argument("parts", nargs="+", choices=["geometry", "memory", "intervals", "weights"])
     parser.add_argument("--train", type=int, default=5000)
     parser.add_argument("--test", type=int, help="1,000 for geometry and 10,000 for intervals")
     parser.add_argument("--frames", type=int, nargs=2, default=[100_000, 1_000_000])
@@ -130,6 +141,8 @@ def main() -> None:
         geometry(options.train, options.test or 1000)
     if "intervals" in options.parts:
         intervals(options.train, options.test or 10_000)
+    if "weights" in options.parts:
+        weights()
 
 
 if __name__ == "__main__":
