@@ -20,7 +20,7 @@ from krrjax.orbitals.xtb import xtb_failures
 ORBITALS = ["homo", "lumo", "gap"]
 QM9_TEST = 10_000
 # The file, its HOMO and LUMO, and the size of the development part.
-_FILES = {
+FILES = {
     "oe62": ("oe62/oe62_gw_chnof.extxyz.gz", "homo_gw_eV", "lumo_gw_eV", 1000),
     "hopv": ("hopv/hopv15.extxyz.gz", "homo_eV", "lumo_eV", 125),
     "aa": ("aa/aa_like.extxyz.gz", "homo_eV", "lumo_eV", 124),
@@ -53,7 +53,7 @@ def energies(molecules: Molecules) -> np.ndarray:
 @cache
 def shuffled(name: str) -> tuple[Molecules, int]:
     """A set, and how many of its first molecules are the development part."""
-    file, homo, lumo, development = _FILES[name]
+    file, homo, lumo, development = FILES[name]
     molecules = krrjax.read(data_file(file))
     columns = molecules.properties
     molecules = with_energies(molecules, columns[homo], columns[lumo])

@@ -113,7 +113,7 @@ def main(arguments: list[str] | None = None) -> None:
         if name in run.sets:
             run.curves(name, given.models)
         else:
-            print(f"{name} is not run: set KRRJAX_DATA to the folder of outside data.")
+            print(f"{name} is not run: its file is not under KRRJAX_DATA.")
     if "appendix" in parts:
         run.appendix()
     if "screening" in parts:

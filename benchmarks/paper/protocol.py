@@ -1,6 +1,5 @@
 """The sizes, repeats and models with which the study of Stuke et al. (2019) is repeated."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import krrjax
-from benchmarks.paper.sets import study_of
+from benchmarks.paper.sets import at_hand, study_of
 from krrjax.molecules.container import Molecules
 from krrjax.studies.curves import SEARCH_LIMIT, Curve, learning_curves
 from krrjax.studies.points import Point, Study, with_fixed_rho
@@ -53,7 +52,7 @@ def _outside_plans(repeats: int) -> dict[str, Plan]:
 
 _REDUCED = Plan(10_000, {size: 3 if size <= 8000 else 1 for size in _SIZES})
 _FULL = Plan(10_000, dict.fromkeys(_SIZES, 10))
-_TINY = dict.fromkeys(_outside_plans(1), Plan(10, {20: 2, 40: 1}))
+_TINY = dict.fromkeys(_outside_plans(1), Plan(10, {50: 2, 70: 1}))
 PROTOCOLS = {
     "reduced": Protocol({"qm9": _REDUCED, **_outside_plans(3)}, _SIZES[:3], 8000, 1000),
     "full": Protocol({"qm9": _FULL, **_outside_plans(10)}, _SIZES, 32_000, 3000),
@@ -81,8 +80,7 @@ class Reproduction:
 
     @property
     def sets(self) -> list[str]:
-        """The sets at hand: QM9 alone without the folder of outside data."""
-        return list(self.protocol.plans) if os.environ.get("KRRJAX_DATA") else ["qm9"]
+        return [name for name in self.protocol.plans if at_hand(name)]
 
     def study(self, name: str) -> Study:
         if name not in self._studies:
@@ -174,6 +172,8 @@ class Reproduction:
             if self.sizes is None or size in self.sizes
         }
         ready = {name: model for name, model in models.items() if model is not None}
+        if not counts:
+            return {name: Curve() for name in models}
         found = learning_curves(
             study, ready, counts, counts, saved_only=self.saved_only, on_point=announce
         )

@@ -40,7 +40,8 @@ def report(run: Reproduction, images: Path) -> str:
             for name, curve in qm9.items()
             if curve.sizes and (search := next(iter(curve.points[curve.sizes[-1]].values())).search)
         }
-        save_figure(search_plot(searches), run.folder / "search.png")
+        if searches:
+            save_figure(search_plot(searches), run.folder / "search.png")
     others = {TITLES[name]: curves for name, curves in found.items() if name != "qm9"}
     if drawn := {title: curves for title, curves in others.items() if _has_points(curves)}:
         save_figure(_side_by_side(drawn), run.folder / "other-curves.png")

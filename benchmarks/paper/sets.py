@@ -1,12 +1,13 @@
 """The study's sets, split so that no test molecule had a say in a constant of krrjax."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 
 import krrjax
 from benchmarks.harness import data_file, qm9_order
-from benchmarks.orbital.sets import QM9_TEST, shuffled
+from benchmarks.orbital.sets import FILES, QM9_TEST, shuffled
 from krrjax.molecules.connectivity import graph_numbers
 from krrjax.molecules.container import Molecules
 from krrjax.studies.points import Study
@@ -19,6 +20,7 @@ TITLES = {
     "aa-systems": "Amino acids, systems held out",
     "pbe": "QM9, the paper's labels",
 }
+_PBE_FILE = "qm9-pbe/qm9_pbe_1k.extxyz.gz"
 # Constants were chosen on the start of the benchmarks' shuffle of QM9, and its end was in view.
 _QM9_DEVELOPMENT = 40_000
 # No other run has used these seeds.
@@ -41,6 +43,14 @@ class UnseenTests(Splits):
                 f"Only {len(training):,} molecules are left to train on, not {size:,}."
             )
         return training[:size], test
+
+
+def at_hand(name: str) -> bool:
+    """All sets but QM9 are files under KRRJAX_DATA."""
+    if name == "qm9":
+        return True
+    file = _PBE_FILE if name == "pbe" else FILES[name.partition("-")[0]][0]
+    return bool(os.environ.get("KRRJAX_DATA")) and data_file(file).exists()
 
 
 def study_of(name: str, test_size: int, folder: Path, *, sample: bool) -> Study:
@@ -67,7 +77,7 @@ def _molecules(name: str, sample: bool) -> tuple[Molecules, np.ndarray]:
         seen[order[:_QM9_DEVELOPMENT]] = seen[order[-QM9_TEST:]] = not sample
         return molecules, seen
     if name == "pbe":
-        molecules = krrjax.read(data_file("qm9-pbe/qm9_pbe_1k.extxyz.gz"))
+        molecules = krrjax.read(data_file(_PBE_FILE))
         qm9, seen = _molecules("qm9", sample)
         graphs = graph_numbers(Molecules.concatenate([molecules.bare(), qm9[seen].bare()]))
         return molecules, np.isin(graphs[: len(molecules)], graphs[len(molecules) :])

@@ -83,7 +83,8 @@ def one_molecule(file: Source, reading: Reading, number: int | None) -> Molecule
             raise ValueError(f"There are {count:,} molecules. Choose one with --molecule.")
         return [(number or 1) - 1]
 
-    molecule, faults, *_ = read_some(file, choose, **reading._asdict())
+    columns = Columns(reading.smiles_column, reading.name_column)
+    molecule, faults, *_ = read_some(file, choose, reading.charge, columns)
     if faults:
         raise ValueError(f"{molecule.describe(0, first=number or 1)}: {faults[0]}.")
     return molecule

@@ -59,15 +59,16 @@ def conjugate_gradients(
     precondition: Callable[[Vectors], jax.Array],
     tol: float,
     report: Listener,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, int]:
     """The solutions, their misfits, each λ's error, and the steps. The caller checks them.
 
-    The misfits are updated from step to step, so they gather the rounding of every step.
+    The misfits are updated from step to step, so they gather the rounding of every step. They
+    are None after a start from a checkpoint, whose own rounding may be of any size.
     """
     targets = np.asarray(systems.targets)
     checkpoint, zeros = _Checkpoint(system, targets), np.zeros(targets.shape)
     solution, misfit = checkpoint.load(), targets
-    if solution.any():
+    if resumed := solution.any():
         product = system.times(system.upload(solution.reshape(-1, targets.shape[-1])), report)
         misfit = targets - product.reshape(targets.shape) - systems.shifts * solution
     state = jax.device_put(_State(solution, misfit, zeros, zeros, zeros[..., :1]))
@@ -90,7 +91,8 @@ def conjugate_gradients(
         checkpoint.save(state.solution)
     report(Stepped(step, 1.0))
     checkpoint.remove()
-    return *jax.device_get((state.solution, state.misfit)), errors, step
+    solutions, misfits = jax.device_get((state.solution, state.misfit))
+    return solutions, None if resumed else misfits, errors, step
 
 
 @partial(compiled, static_argnums=2)

@@ -55,9 +55,11 @@ def solve_iteratively(
     )
     del precondition
     best = scores.argmin()
-    weights, misfits = solutions[best].reshape(-1, y.shape[1]), found[best]
+    weights = solutions[best].reshape(-1, y.shape[1])
     # After a step or two, a fresh product would cost a pass over K and give the same misfits.
-    if not mixed or steps * system.rounding(solutions[best], y) > tol / 10:
+    if mixed and found is not None and steps * system.rounding(solutions[best], y) <= tol / 10:
+        misfits = found[best]
+    else:
         product = np.asarray(system.times(system.upload(weights), report, watch))
         misfits = y - (product + (lams[best] - system.lam) * weights).reshape(shape[1:])
     for tiles in system.cache.values():

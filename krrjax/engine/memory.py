@@ -77,12 +77,16 @@ def give_back() -> None:
 @contextmanager
 def given_back() -> Iterator[None]:
     """A decorator for a job that may be large, so that the next one finds its memory free."""
-    before = _machine_bytes()
+    before = _resident_bytes()
     try:
         yield
     finally:
-        if before - _machine_bytes() > LARGE_BYTES:
+        if _resident_bytes() - before > LARGE_BYTES:
             give_back()
+
+
+def _resident_bytes() -> float:
+    return 1024 * (_number(_PROC / "self" / "status", "RssAnon:") or 0)
 
 
 def _card_bytes(device: Any) -> float:

@@ -93,7 +93,7 @@ def read_batches(
 
 
 def read_some(
-    path: Any, choose: Callable[[int], Any], charge: int | None, columns: Columns
+    path: Any, choose: Callable[[int], Any], charge: int | None = None, columns: Columns = AUTOMATIC
 ) -> tuple[Molecules, Faults, np.ndarray, int]:
     """`read_each` without labels, for the positions that `choose` picks from the count of all.
 

@@ -146,8 +146,7 @@ from krrjax.engine import memory
 def resident():
     return 1024 * int(re.search(r"RssAnon:\\s+(\\d+)", open("/proc/self/status").read())[1])
 
-# As if this process were alone on the machine, and its fit a large one.
-memory._machine_bytes, memory.LARGE_BYTES = lambda: 2**34 - resident(), 2**24
+memory.LARGE_BYTES = 2**24
 X = np.random.default_rng(0).normal(size=(8192, 3))
 krrjax.KernelRidge(sigma=1.0, lam=0.1).fit(X[:2500], X[:2500, 0])
 before = resident()

@@ -66,6 +66,13 @@ def test_the_reported_residual_is_the_true_one(solver):
     assert 0 < model.residual_ <= 1e-3
 
 
+def test_a_wild_checkpoint_cannot_fake_a_small_residual(monkeypatch):
+    wild = np.random.default_rng(1).normal
+    monkeypatch.setattr(conjugate._Checkpoint, "load", lambda self: 1e14 * wild(size=self.shape))
+    with pytest.raises(SolverError, match="reached a relative residual"):
+        krrjax.KernelRidge("laplacian", 20.0, 1e-3, solver="mixed", tol=1e-3).fit(X, Y)
+
+
 @pytest.mark.parametrize("solver", ["cholesky", "mixed", "cg"])
 def test_a_missed_tolerance_raises(solver, monkeypatch):
     monkeypatch.setattr(conjugate, "MAX_ITERATIONS", 5)
