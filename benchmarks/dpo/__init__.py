@@ -1,1 +1,1 @@
-"""The DPO paper's study, and DPO's speed."""
+"""The DPO paper's study, DPO's speed, and DPO beside the orbital models."""

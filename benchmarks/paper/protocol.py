@@ -171,9 +171,9 @@ class Reproduction:
             for size, count in repeats.items()
             if self.sizes is None or size in self.sizes
         }
-        ready = {name: model for name, model in models.items() if model is not None}
         if not counts:
             return {name: Curve() for name in models}
+        ready = {name: model for name, model in models.items() if model is not None}
         found = learning_curves(
             study, ready, counts, counts, saved_only=self.saved_only, on_point=announce
         )

@@ -80,7 +80,8 @@ def _table_2(sets: Mapping[str, Mapping[str, Curve]]) -> str:
     rows = []
     for name, curves in sets.items():
         for model, curve in curves.items():
-            for size in curve.sizes[-1:]:
+            if curve.sizes:
+                size = curve.sizes[-1]
                 scores = (str(curve.score(size, score)) for score in SCORES)
                 rows.append(
                     [TITLES[name], model, f"{size:,}", str(len(curve.points[size])), *scores]

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import krrjax
-from benchmarks.harness import command, write_frames
+from benchmarks.harness import command, qm9_split, write_frames
 from krrjax.molecules.embedding import embed_smiles, reembed
 
 MEMORY_TRAINING_SIZE = 150
@@ -101,9 +101,7 @@ def _peak_bytes(*arguments: object) -> float:
 
 def intervals(train: int, test: int) -> None:
     """Coverage should be 88 to 92%, and the widest fifth 1.5 times as wrong as the narrowest."""
-    qm9 = krrjax.datasets.qm9()
-    order = np.random.default_rng(0).permutation(len(qm9))
-    training, held_out = qm9[order[:train]], qm9[order[-test:]]
+    training, held_out = qm9_split(train, test)
     for name, model in tuned_models().items():
         found = model.fit(training, training.properties["homo"]).assess(held_out, 0.9)
         rows = np.delete(np.arange(test), list(found.faults))

@@ -127,10 +127,9 @@ def factorise(
         below = [i for i in range(j + 1, len(starts)) if starts[i] <= j]
         list(in_parallel(partial(below_diagonal, j=j), below, workers))
         # Float64 tiles that passed through leave holes, which would add a third to the memory.
-        if (
-            float32_shift is not None
-            and 2 * (len(starts) * len(diagonal)) ** 2 > memory.LARGE_BYTES
-        ):
+        size = len(diagonal)
+        large = memory.triangle_bytes(len(starts) * size, size, 4) > memory.LARGE_BYTES
+        if float32_shift is not None and large:
             memory.give_back()
         finished_column(j)
     return Factor(rows)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from krrjax.engine import memory
-from krrjax.engine.memory import given_back
 from krrjax.engine.runtime import float64
 from krrjax.engine.solve import HeldOut
 from krrjax.models.finished import package_versions
@@ -53,7 +52,7 @@ class _Held(NamedTuple):
     residuals: np.ndarray
 
 
-@given_back()
+@memory.given_back()
 @float64()
 def fit_orbitals(job: Job) -> FittedOrbitals:
     molecules, targets, groups = job.training[:3]
